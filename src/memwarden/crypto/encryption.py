@@ -14,12 +14,15 @@ import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 KEY_BYTES = 32
 _FORMAT = 1
 _HEADER = struct.Struct(">BI")
-_NONCE_END = _HEADER.size + 12
+_NONCE_BYTES = 12
+_NONCE_START, _NONCE_END = _HEADER.size, _HEADER.size + _NONCE_BYTES
+_FIRST_HEADER = _HEADER.pack(_FORMAT, 1)
 _MAC_FORMAT = b"\x01"
 
 # MessagePack gives each field a type and a length, so two different contexts never have the same bytes.
@@ -52,18 +55,20 @@ class Cipher:
 
     def __init__(self, key: bytes, version: int = 1) -> None:
         self._cipher = AESGCM(key)
-        self._header = _HEADER.pack(_FORMAT, version)
+        self._header = _FIRST_HEADER if version == 1 else _HEADER.pack(_FORMAT, version)
 
     def encrypt(self, plain: bytes, context: Context) -> bytes:
-        nonce = os.urandom(12)
-        return self._header + nonce + self._cipher.encrypt(nonce, plain, self._header + _encode(context))
+        header, nonce = self._header, os.urandom(_NONCE_BYTES)
+        return header + nonce + self._cipher.encrypt(nonce, plain, header + _encode(context))
 
     def decrypt(self, encrypted: object, context: Context) -> bytes:
-        if not isinstance(encrypted, bytes) or len(encrypted) < _NONCE_END or not encrypted.startswith(self._header):
+        header = self._header
+        if not isinstance(encrypted, bytes) or encrypted[:_NONCE_START] != header or len(encrypted) < _NONCE_END:
             raise DecryptionError
-        nonce, ciphertext = encrypted[_HEADER.size : _NONCE_END], encrypted[_NONCE_END:]
         try:
-            return self._cipher.decrypt(nonce, ciphertext, self._header + _encode(context))
+            return self._cipher.decrypt(
+                encrypted[_NONCE_START:_NONCE_END], encrypted[_NONCE_END:], header + _encode(context)
+            )
         except InvalidTag:
             raise DecryptionError from None
 
@@ -72,12 +77,12 @@ class Authenticator:
     __slots__ = ("_keyed",)
 
     def __init__(self, key: bytes) -> None:
-        self._keyed = hmac.new(key, digestmod="sha256")
+        self._keyed = HMAC(key, SHA256())
 
     def tag(self, fields: Context) -> bytes:
         mac = self._keyed.copy()
         mac.update(_encode(fields))
-        return _MAC_FORMAT + mac.digest()
+        return _MAC_FORMAT + mac.finalize()
 
     def accepts(self, tag: object, fields: Context) -> bool:
         return isinstance(tag, bytes) and hmac.compare_digest(tag, self.tag(fields))

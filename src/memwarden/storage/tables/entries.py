@@ -92,6 +92,7 @@ class EncryptedEntry(NamedTuple):
     body: bytes | None
 
 
+_new = tuple.__new__  # makes a named tuple in half the time of its own constructor
 _encode = msgspec.msgpack.Encoder().encode
 _decode_content = msgspec.msgpack.Decoder(Content).decode
 _INSERT = f"INSERT INTO entries VALUES ({', '.join('?' * len(Row._fields))})"
@@ -259,7 +260,7 @@ def _select(
     sql = _SELECT_ENCRYPTED.format(part=part, where=where, index=index and f"INDEXED BY {index}")
     run = db.connection.stream if "ORDER BY" in where else db.connection.execute  # the rest ask by id
     for fields in run(sql, (db.tenant, *arguments)):
-        yield EncryptedEntry(Row._make(fields[:-2]), *fields[-2:])
+        yield _new(EncryptedEntry, (_new(Row, fields[:-2]), fields[-2], fields[-1]))
 
 
 def fetch(db: TenantDb, entry_id: str, part: str = "content") -> EncryptedEntry | None:
