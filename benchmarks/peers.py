@@ -25,9 +25,8 @@ from typing import Any
 import contenders
 import numpy as np
 from contenders import Note
-from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from store import ENTRIES_PER_CONVERSATION, ROWS_PER_BATCH, WORDS_PER_ENTRY, WORDS_PER_QUERY, random, seconds
+from store import ENTRIES_PER_CONVERSATION, ROWS_PER_BATCH, WORDS_PER_ENTRY, WORDS_PER_QUERY, english_sentences, seconds
 
 from memwarden.retrieval.local_model import DefaultModel
 
@@ -64,29 +63,21 @@ class Vectors:
 
 
 class Writer:
-    """English words by Zipf's law. The model's vocabulary lists them from the commonest down."""
+    """Notes and queries, whose vectors are made at once."""
 
     def __init__(self, vectors: Vectors) -> None:
-        tokenizer = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")).read_text(encoding="utf-8")
-        known = json.loads(tokenizer)["model"]["vocab"]
-        self._words = np.array([word for word in known if len(word) > 1 and word.isascii() and word.isalpha()])
-        self._shares = 1 / np.arange(3, 3 + len(self._words))
-        self._shares /= self._shares.sum()
         self._vectors, self._numbers = vectors, itertools.count()
-
-    def _sentences(self, count: int, length: int) -> list[str]:
-        return [" ".join(words) for words in random.choice(self._words, (count, length), p=self._shares)]
 
     def notes(self, count: int) -> list[Note]:
         notes = [
             Note(f"n{number}", ("Ada", "Ben")[number % 2], text, f"talk-{number // ENTRIES_PER_CONVERSATION}")
-            for text, number in zip(self._sentences(count, WORDS_PER_ENTRY), self._numbers, strict=False)
+            for text, number in zip(english_sentences(count, WORDS_PER_ENTRY), self._numbers, strict=False)
         ]
         self._vectors.embed_documents([note.spoken for note in notes])
         return notes
 
     def queries(self, count: int) -> list[str]:
-        queries = self._sentences(count, WORDS_PER_QUERY)
+        queries = english_sentences(count, WORDS_PER_QUERY)
         self._vectors.embed_documents(queries + [query + WARMING for query in queries])
         return queries
 

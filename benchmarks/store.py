@@ -5,6 +5,8 @@ Usage: python benchmarks/store.py [ENTRIES ...]
 
 from __future__ import annotations
 
+import functools
+import json
 import os
 import sqlite3
 import statistics
@@ -59,6 +61,22 @@ class ReadyVectors:
 
 def sentences(count: int, length: int) -> list[str]:
     return [" ".join(words) for words in random.choice(WORDS, (count, length), p=FREQUENCIES / FREQUENCIES.sum())]
+
+
+@functools.cache
+def _english_words() -> NDArray[np.str_]:
+    """The default model's vocabulary, which lists its words from the commonest down."""
+    from huggingface_hub import hf_hub_download
+
+    tokenizer = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")).read_text(encoding="utf-8")
+    known = json.loads(tokenizer)["model"]["vocab"]
+    return np.array([word for word in known if len(word) > 1 and word.isascii() and word.isalpha()])
+
+
+def english_sentences(count: int, length: int) -> list[str]:
+    """English words by Zipf's law."""
+    shares = 1 / np.arange(3, 3 + len(_english_words()))
+    return [" ".join(words) for words in random.choice(_english_words(), (count, length), p=shares / shares.sum())]
 
 
 def rows(count: int, subject: str) -> Iterator[dict[str, str]]:
