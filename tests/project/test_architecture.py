@@ -27,6 +27,7 @@ CHECKERS = ["operations/admin/integrity.py", "assurance/maqs/own_data.py", "retr
 # They read content without a view, to compare, summarise or index it.
 INTERNAL_READERS = [
     "assurance/evaluation.py",
+    "operations/admin/deferred_vectors.py",
     "operations/admin/reindex.py",
     "operations/retention/summaries.py",
     "operations/review/anomalies.py",

@@ -266,8 +266,9 @@ class Maintenance:
 
         Returns:
             JSON values that include `entries` (counts by state, and `expired` for those that wait for the sweep),
-                `counters`, `drift` of the policy file, `overdue` jobs, `warnings`, and under `declarations` what is
-                done about each thing that the policy declares.
+                `vectors_pending` (entries whose embedding was deferred and is still to come), `counters`, `drift` of
+                the policy file, `overdue` jobs, `warnings`, and under `declarations` what is done about each thing that
+                the policy declares.
 
         Raises:
             Denied: The principal may not use this handle.

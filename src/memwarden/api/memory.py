@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from memwarden.engine import short_ids
+from memwarden.engine.indexing import DeferringCall
 from memwarden.engine.runtime import Runtime
 from memwarden.engine.transaction import Call
 from memwarden.model import limits, validation
@@ -54,7 +55,11 @@ class Memory:
 
     def __init__(self, runtime: Runtime, principal: Principal) -> None:
         self._call = functools.partial(Call, runtime, principal)
+        self._deferring_call = functools.partial(DeferringCall, runtime, principal)
         self._runtime = runtime
+
+    def _batch_call(self, operation: str, defer_embedding: bool) -> Call:
+        return (self._deferring_call if validation.flag(defer_embedding, "defer_embedding") else self._call)(operation)
 
     def remember(
         self,
@@ -116,11 +121,15 @@ class Memory:
         with self._call("remember") as call:
             return remember.remember(call, [draft])[0].entry
 
-    def remember_many(self, rows: Iterable[Mapping[str, Any]]) -> builtins.list[Entry]:
+    def remember_many(
+        self, rows: Iterable[Mapping[str, Any]], *, defer_embedding: bool = False
+    ) -> builtins.list[Entry]:
         """Store several entries in one transaction: all of them, or none.
 
         Args:
             rows: Up to 100,000 dicts, each with the arguments of one `remember` call.
+            defer_embedding: Whether to return before the entries have vectors. They are durable and found by keyword at
+                once, and their vectors follow in the background while the store is open.
 
         Returns:
             The entries, in the order of the rows.
@@ -136,7 +145,7 @@ class Memory:
             ['dana', 'ilka']
         """
         placed = drafts.from_rows(rows)
-        with self._call("remember_many") as call:
+        with self._batch_call("remember_many", defer_embedding) as call:
             return batches.store(call, placed, self._batch_key)
 
     def remember_messages(
@@ -151,6 +160,7 @@ class Memory:
         scope: Collection[str] | Mapping[str, Collection[str]] | None = None,
         whole_history: bool = False,
         at: datetime | str | None = None,
+        defer_embedding: bool = False,
     ) -> builtins.list[Entry]:
         """Store chat messages, each with the origin of its role: all of them, or none.
 
@@ -171,6 +181,7 @@ class Memory:
             whole_history: Whether the messages are the conversation from its start. If so, only those that are not
                 stored yet are added. It needs `conversation`.
             at: When the messages were said, for those that do not carry a time of their own. The default is now.
+            defer_embedding: As for `remember_many`.
 
         Returns:
             One entry for each part of a message that has text, in order.
@@ -190,7 +201,7 @@ class Memory:
         label = {"subject": subject, "class_id": class_id, "ttl": ttl, "scope": scope}
         provenance = {"conversation": conversation, "source": source, "at": at}
         batch = message_drafts.from_messages(messages, label | provenance, whole_history, self._batch_key)
-        with self._call("remember_messages") as call:
+        with self._batch_call("remember_messages", defer_embedding) as call:
             return batches.store_messages(call, batch)
 
     def remember_document(

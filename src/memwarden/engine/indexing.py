@@ -4,21 +4,54 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from memwarden.contract.admission import is_embedded
+from memwarden.contract.decisions import expired
 from memwarden.contract.review import KEPT_FROM_EMBEDDER, is_restricted_for_embedder, may_leave_for_embedder
 from memwarden.engine import reader
 from memwarden.engine.runtime import Runtime
-from memwarden.engine.transaction import Transaction
-from memwarden.model.enums import Classification, Origin, Subject
+from memwarden.engine.transaction import Call, Transaction
+from memwarden.model.enums import Classification, Origin, State, Subject
 from memwarden.model.errors import IntegrityError
 from memwarden.model.label import Label
 from memwarden.retrieval import index_record, keywords
 from memwarden.retrieval.index_record import Indexable, Prepared
-from memwarden.storage.tables import entries, holds_and_restrictions
+from memwarden.storage.tables import deferred, entries, holds_and_restrictions
 from memwarden.storage.tables.entries import EncryptedEntry, Row
+from memwarden.storage.tables.expiry import expiry_of
 from memwarden.storage.tenant import TenantDb
+
+if TYPE_CHECKING:
+    from memwarden.engine.write_plan import Planned
+
+HOW_VECTORS_FOLLOW = (
+    "The vectors are made while a program with the same model has the store open, such as `memwarden serve`; "
+    "`memwarden reindex` makes them now."
+)
+
+
+class DeferringCall(Call):
+    """A call whose new entries are stored without vectors, which follow in the background."""
+
+    def __enter__(self) -> Self:
+        self.mark = deferred.mark_for(self.runtime.embedder.name())
+        return super().__enter__()
+
+
+def defer(tx: Transaction, plans: Sequence[Planned]) -> None:
+    """If the call defers embedding, mark the new entries that are to have a vector, and queue them."""
+    if isinstance(tx.call, DeferringCall):
+        new = (plan for plan in plans if not plan.existing_entry and is_embedded(plan.label))
+        waiting = [plan for plan in new if may_embed(tx, plan.label.subject, plan.label.classification)]
+        for plan in waiting:
+            plan.marks = (*plan.marks, tx.call.mark)
+        if waiting:
+            deferred.enqueue(tx.db, tx.call.mark, tx.db.change)
+
+
+def is_deferred(plan: Planned) -> bool:
+    return any(name.startswith(deferred.MARK) for name in plan.marks)
 
 
 def may_embed(tx: Transaction, subject: Subject | None, classification: Classification) -> bool:
@@ -30,6 +63,17 @@ def may_embed(tx: Transaction, subject: Subject | None, classification: Classifi
 def _is_restricted(tx: Transaction, subject: Subject | None, classification: Classification) -> bool:
     restrictions = holds_and_restrictions.current(tx.db).restrictions
     return bool(restrictions and is_restricted_for_embedder(restrictions.by_subject.get(subject, ()), classification))
+
+
+def may_be_sent(tx: Transaction, row: Row) -> bool:
+    """May a stored entry's text go to the embedder? Not if it cannot be recalled."""
+    if not entries.has_valid_mac(tx.db, row):
+        return True  # opening it reports the damage
+    current = row.state == State.ACTIVE and row.origin != Origin.SYSTEM and not row.superseded_by
+    if not current or expired(expiry_of(tx.db, tx.policy, row), tx.now):
+        return False
+    subject = tx.db.keyring.known_name(row.subject) if tx.call.runtime.embedder.is_hosted else None
+    return may_embed(tx, subject, Classification(row.classification))
 
 
 def unless_restricted(tx: Transaction, subject: Subject | None, level: Classification | None) -> Classification | None:
@@ -58,11 +102,16 @@ def prepare(runtime: Runtime, items: Sequence[Indexable], *, embed: Classificati
     return prepared
 
 
+def prepare_for(call: Call, items: Sequence[Indexable], *, embed: Classification | None) -> list[Prepared]:
+    return prepare(call.runtime, items, embed=None if isinstance(call, DeferringCall) else embed)
+
+
 def count_without_vector(tx: Transaction, labels: Iterable[Label]) -> None:
-    """What the policy keeps from the embedder is counted apart, as it is no outage."""
+    """What is deferred, or kept from the embedder by the policy, is counted apart, as it is no outage."""
+    lacking = "writes_deferred" if isinstance(tx.call, DeferringCall) else "writes_without_vector"
     failures = Counter(may_embed(tx, label.subject, label.classification) for label in labels if is_embedded(label))
     for failed, count in failures.items():
-        tx.db.count("writes_without_vector" if failed else "writes_kept_from_embedder", count)
+        tx.db.count(lacking if failed else "writes_kept_from_embedder", count)
 
 
 class Refreshed(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import math
 from collections.abc import Callable, Sequence
@@ -25,6 +26,10 @@ class Embedded(NamedTuple):
     vectors: NDArray[np.int8]
 
 
+class Stopped(BaseException):
+    """Work in the background was told to end. It is no failure of the embedder."""
+
+
 class Embedder:
     def __init__(self, given: Any) -> None:
         methods = ("embed_documents", "embed_query")
@@ -38,9 +43,36 @@ class Embedder:
         self._set_to_english = given is None and default.setting.lower() in ("", "english")
         self._name: str | None = None
         self._local: LocalModel | None = None  # once it has been used
+        self._pinned_name = default.pinned_name if given is None else None
+        self._stop: Callable[[], bool] | None = None
+
+    def name(self) -> str | None:
+        """The model's name, if possible without running it. None if this process has no model that works."""
+        if self._name is None and self._pinned_name is None:
+            try:
+                self._name = _name_of(self._model())
+            except Exception:  # noqa: BLE001 - whoever embeds with it is told the cause
+                return None
+        return self._name or self._pinned_name
+
+    def in_background(self, stop: Callable[[], bool]) -> Embedder:
+        """The same, except that a local model takes one core, and that it raises `Stopped` once told to."""
+        other = copy.copy(self)
+        other._stop = stop
+        return other
 
     def documents(self, texts: Sequence[str]) -> Embedded:
-        return self._embed(len(texts), lambda model: model.embed_documents(list(texts)))
+        def embed(model: Any) -> Any:
+            if self._stop is None:
+                return model.embed_documents(list(texts))
+            vectors = []
+            for piece in [[text] for text in texts] if self._local else [list(texts)]:
+                if self._stop():
+                    raise Stopped
+                vectors.extend(model.embed_documents(piece))
+            return vectors
+
+        return self._embed(len(texts), embed)
 
     def query(self, text: str) -> Embedded:
         return self._embed(1, lambda model: [model.embed_query(text)])

@@ -39,6 +39,7 @@ _NAMES = {
     tuple(ENGLISH.sha256.values()): _ENGLISH_NAME,
     tuple(MULTILINGUAL.sha256.values()): "paraphrase-multilingual-MiniLM-L12-v2",
 }
+_PINNED = {"": ENGLISH, "english": ENGLISH, "multilingual": MULTILINGUAL}
 _MODEL_TOKENS = 256
 _QUERY_CHARS = 4_096  # far more than the model reads
 
@@ -100,7 +101,7 @@ class LocalModel:
 
 @functools.cache
 def _load(setting: str) -> LocalModel:
-    if pinned := {"": ENGLISH, "english": ENGLISH, "multilingual": MULTILINGUAL}.get(setting.lower()):
+    if pinned := _PINNED.get(setting.lower()):
         return LocalModel(pinned.fetch(), list(pinned.sha256.values()))
     root = Path(setting).expanduser()
     graphs = [root / place / name for place in ("onnx", "") for name in ("model_quantized.onnx", "model.onnx")]
@@ -116,3 +117,5 @@ def _load(setting: str) -> LocalModel:
 class DefaultModel(OnDemand[LocalModel]):
     def __init__(self) -> None:
         super().__init__("MEMWARDEN_MODEL", _load)
+        pinned = _PINNED.get(self.setting.lower())
+        self.pinned_name = _NAMES[tuple(pinned.sha256.values())] if pinned else None

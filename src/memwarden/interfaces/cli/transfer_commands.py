@@ -129,6 +129,9 @@ def import_path(
     sync: Annotated[
         bool, typer.Option("--sync", help="Also remove what PATH imported before, and no longer has. It asks first.")
     ] = False,
+    defer_embedding: Annotated[
+        bool, typer.Option("--defer-embedding", help="Do not wait for vectors. Keywords find the entries meanwhile.")
+    ] = False,
     yes: Yes = False,
     roles: Roles = None,
     purpose: Purpose = None,
@@ -179,7 +182,15 @@ def import_path(
                     advance(1)
 
                 present = following.present if following else None
-                importer = Importer(runtime, principal, listen, dry=dry_run, source=origin, present=present)
+                importer = Importer(
+                    runtime,
+                    principal,
+                    listen,
+                    dry=dry_run,
+                    defer_embedding=defer_embedding,
+                    source=origin,
+                    present=present,
+                )
                 result = importer.run(source.read())
             if not (result.rows or result.skipped):
                 raise InvalidInput(f"{path} holds no row.")

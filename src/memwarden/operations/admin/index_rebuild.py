@@ -1,7 +1,8 @@
 """Rebuilds the index records that an earlier release wrote, a page at a time, while the store goes on answering.
 
 It needs no embedder and changes no entry's row, so replicas and retention see nothing of it. An archived entry is left
-in the cold tier, and gets its new record when it comes back.
+in the cold tier, and gets its new record when it comes back. A restore makes it go through the store again, so it also
+queues the entries that were still waiting for their vectors when the backup was made.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from memwarden.model.errors import IntegrityError
 from memwarden.model.label import STORE_TENANT
 from memwarden.model.times import NEVER
 from memwarden.retrieval import keywords
-from memwarden.storage.tables import entries, rebuild_state
+from memwarden.storage.tables import deferred, entries, rebuild_state
 from memwarden.storage.tables.entries import EncryptedEntry
 from memwarden.storage.tables.rebuild_state import DONE, Cursor
 from memwarden.storage.tenant import TenantDb, tenants
@@ -36,6 +37,7 @@ class Page(NamedTuple):
     last: int  # the seq of its last entry
     made: list[tuple[EncryptedEntry, bytes]]  # each stale entry, with its new record
     damaged: dict[str, IntegrityError]
+    waiting: set[str]  # the marks of its deferred entries
 
 
 def read_page(db: TenantDb, after: int, until: int = NEVER) -> Page | None:
@@ -48,7 +50,9 @@ def read_page(db: TenantDb, after: int, until: int = NEVER) -> Page | None:
             found.append(encrypted)
             size += len(encrypted.body or b"")
     searched = [encrypted for encrypted in found if encrypted.row.state in _SEARCHED]
-    return Page(found[-1].row.seq, *indexing.refreshed_records(db, searched)) if found else None
+    marked = (row for row, _, _ in found if row.marks and not row.embedder and entries.has_valid_mac(db, row))
+    waiting = {mark for row in marked if (mark := deferred.mark_of(row))}
+    return Page(found[-1].row.seq, *indexing.refreshed_records(db, searched), waiting) if found else None
 
 
 def save_page(tx: Transaction, page: Page) -> int:
@@ -75,6 +79,11 @@ def _advance(tx: Transaction, page: Page) -> None:
     rebuild_state.note(tx.db.connection, keywords.ANALYZER, Cursor(tx.db.tenant, page.last))
 
 
+def _requeue(db: TenantDb, marks: set[str], after: int) -> None:
+    for mark in marks:
+        deferred.enqueue(db, mark, after)
+
+
 def _report(error: IntegrityError) -> None:
     log.error("Rebuilding the index skipped something: %s", error, extra={"alert": "duty_failed"})
 
@@ -86,6 +95,8 @@ def _rebuild_tenant(runtime: Runtime, tenant: str, after: int, stop: Stop) -> in
         with runtime.storage.read(tenant) as db:
             page = read_page(db, after)
             more = page is not None and bool(list(entries.scan(db, "material", ANY, after=page.last, limit=1)))
+        if page and page.waiting:
+            runtime.storage.write(tenant, functools.partial(_requeue, marks=page.waiting, after=after))
         if page and (page.made or page.damaged):
             run_as_store(runtime, tenant, functools.partial(_advance, page=page), "reindex")
             changed = True

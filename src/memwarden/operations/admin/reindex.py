@@ -6,45 +6,31 @@ import functools
 from collections import Counter
 from collections.abc import Callable
 
-from memwarden.contract.decisions import expired
-from memwarden.engine import indexing, reader, writer
+from memwarden.engine import indexing, reader
 from memwarden.engine.transaction import PrivilegedCall, Transaction
 from memwarden.model import limits
-from memwarden.model.enums import ANY, Classification, EventName, Origin, State
+from memwarden.model.enums import ANY
 from memwarden.model.errors import IntegrityError, Unavailable, WriteConflict
-from memwarden.operations.admin import index_rebuild
+from memwarden.operations.admin import deferred_vectors, index_rebuild
 from memwarden.operations.retention import sweep
 from memwarden.retrieval import index_record
-from memwarden.storage.tables import entries
-from memwarden.storage.tables.entries import Content, EncryptedEntry, Row
-from memwarden.storage.tables.expiry import expiry_of
+from memwarden.storage.tables import deferred, entries
+from memwarden.storage.tables.entries import EncryptedEntry
 from memwarden.storage.tables.keyring import Name
 from memwarden.storage.tenant import TenantDb
 
 _Damage = dict[str, IntegrityError]  # by entry id
 
 
-def _is_live(tx: Transaction, row: Row) -> bool:
-    """Can the entry be recalled? If not, its text is sent to no embedder."""
-    current = row.state == State.ACTIVE and row.origin != Origin.SYSTEM and not row.superseded_by
-    return current and not expired(expiry_of(tx.db, tx.policy, row), tx.now)
-
-
-def _may_be_sent(tx: Transaction, row: Row) -> bool:
-    if not entries.has_valid_mac(tx.db, row):
-        return True  # opening it reports the damage
-    subject = tx.db.keyring.known_name(row.subject) if tx.call.runtime.embedder.is_hosted else None
-    return _is_live(tx, row) and indexing.may_embed(tx, subject, Classification(row.classification))
-
-
 def lacking_vectors(call: PrivilegedCall, model: str) -> Counter[str | None]:
-    """Count the entries that reindexing would embed, by the model of the vector that they have, if any."""
+    """Count the entries that reindexing would embed, by the model of their vector, if any. Not the deferred ones."""
     found = Counter[str | None]()
     for tenant in call.tenants():
         with call.read(tenant) as tx:
             token = tx.db.keyring.find(Name.EMBEDDER, model)
             rows = (encrypted.row for page in entries.pages(tx.db, "material") for encrypted in page)
-            own = (row for row in rows if (token is None or row.embedder != token) and _may_be_sent(tx, row))
+            own = (row for row in rows if (token is None or row.embedder != token) and indexing.may_be_sent(tx, row))
+            own = (row for row in own if not (entries.has_valid_mac(tx.db, row) and deferred.mark_of(row)))
             found.update(tx.db.keyring.known_name(row.embedder) if row.embedder else None for row in own)
     return found
 
@@ -74,14 +60,14 @@ def _add_vectors(
     call: PrivilegedCall, tenant: str, after: int, model: str | None, damage: _Damage
 ) -> tuple[list[EncryptedEntry], int]:
     """Returns the next page of entries, and how many of them were indexed."""
-    stale: dict[str, Content] = {}
+    stale = deferred_vectors.Read()
     with call.read(tenant) as tx:
         page = list(entries.scan(tx.db, "material", ANY, after=after, limit=limits.PAGE_ROWS))
         for encrypted in page:
-            if model and _may_be_sent(tx, encrypted.row) and not _has_vector(tx, encrypted, model):
+            if model and indexing.may_be_sent(tx, encrypted.row) and not _has_vector(tx, encrypted, model):
                 try:
                     content = entries.fetch(tx.db, encrypted.row.id) or encrypted
-                    stale[encrypted.row.id] = reader.internal_content(tx.db, content)
+                    stale[encrypted.row.id] = content, reader.internal_content(tx.db, content)
                 except IntegrityError as error:
                     damage[encrypted.row.id] = error
     return page, _convert(call, tenant, stale) if stale else 0
@@ -111,6 +97,10 @@ def reindex(call: PrivilegedCall, progress: Callable[[int], object], replace: bo
         raise WriteConflict(f"{others} Reindexing replaces them.")
     for tenant in tenants:
         _reschedule(call, tenant)
+    try:
+        done = deferred_vectors.finish(call, progress) if model else 0
+    except Unavailable as error:
+        raise _stopped(error) from None
     for tenant in tenants:
         after = rebuilt = 0
         try:
@@ -134,21 +124,14 @@ def reindex(call: PrivilegedCall, progress: Callable[[int], object], replace: bo
     return done
 
 
-def _convert(call: PrivilegedCall, tenant: str, stale: dict[str, Content]) -> int:
+def _convert(call: PrivilegedCall, tenant: str, stale: deferred_vectors.Read) -> int:
     with call.read(tenant) as tx:
-        files = [indexing.imported_file(tx.db, entries.fetch_row(tx.db, entry_id)) for entry_id in stale]
-    prepared, failure = index_record.prepare(list(stale.values()), call.runtime.embedder, files)
+        files = [indexing.imported_file(tx.db, encrypted.row) for encrypted, _ in stale.values()]
+    prepared, failure = index_record.prepare([content for _, content in stale.values()], call.runtime.embedder, files)
     if failure:
-        raise Unavailable(f"Reindexing stopped: {failure}. What was done is kept; run it again.")
+        raise _stopped(failure)
+    return len(call.write(lambda tx: deferred_vectors.save(tx, stale, prepared), tenant))
 
-    def save(tx: Transaction) -> int:
-        db, ids = tx.db, []
-        for entry_id, made in zip(stale, prepared, strict=True):
-            encrypted = entries.fetch(db, entry_id)
-            if encrypted and _may_be_sent(tx, encrypted.row):
-                writer.reindex(tx, encrypted, made)
-                ids.append(entry_id)
-        tx.record(EventName.REINDEX, rule="handle:maintenance", entries=ids)
-        return len(ids)
 
-    return call.write(save, tenant)
+def _stopped(failure: Unavailable) -> Unavailable:
+    return Unavailable(f"Reindexing stopped: {failure}. What was done is kept; run it again.")

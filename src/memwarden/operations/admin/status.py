@@ -13,7 +13,7 @@ from memwarden.engine.runtime import Runtime
 from memwarden.engine.transaction import PrivilegedCall
 from memwarden.model import limits
 from memwarden.model.enums import EventName
-from memwarden.operations.admin import entry_counts, index_rebuild, preflight
+from memwarden.operations.admin import deferred_vectors, entry_counts, index_rebuild, preflight
 from memwarden.operations.admin.scheduled_jobs import ScheduledJobs
 from memwarden.policy.declarations import declarations
 from memwarden.policy.lint import review_warnings
@@ -38,6 +38,8 @@ def status(call: PrivilegedCall) -> dict[str, Any]:
         overdue, warnings = list(jobs.overdue(call.principal.tenant)), list(jobs.risks())
     warnings += review_warnings(tx.policy.document, tx.now)
     warnings += index_rebuild.progress(call.runtime, call.tenants())
+    waiting = deferred_vectors.waiting(call)
+    warnings += deferred_vectors.progress(waiting)
     overdue += [*preflight.unmet(storage, tx.policy), *preflight.lagging(storage, tx.policy)]
     return {
         "store_id": storage.keys.store_id,
@@ -54,6 +56,7 @@ def status(call: PrivilegedCall) -> dict[str, Any]:
         "overdue": overdue,
         "warnings": [*warnings, *embedder_warnings(call.runtime, counters, states.total())],
         "entries": dict(states),
+        "vectors_pending": waiting.total(),
         "model_written_share": origins["agent"] / (origins.total() or 1),
         "counters": dict(counters),
         "declarations": [asdict(declaration) for declaration in declarations(tx.policy.document)],

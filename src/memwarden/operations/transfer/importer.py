@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import TypeVar
 
+from memwarden.engine import indexing
 from memwarden.engine.runtime import Runtime
 from memwarden.engine.screener import Screener
 from memwarden.engine.tombstones import Returns
@@ -52,6 +53,7 @@ class Imported:
     held: int = 0  # of those stored
     redacted: int = 0  # likewise
     without_vector: int = 0  # likewise
+    deferred: int = 0  # likewise: their vectors are to come
     skipped: int = 0  # parts of the file that are no memory
 
 
@@ -65,12 +67,15 @@ class Importer:
         listener: Listener,
         *,
         dry: bool,
+        defer_embedding: bool = False,
         source: ImportSource | None = None,
         present: TempTable[bool] | None = None,
     ) -> None:
         """`present` is given the id of each entry that a record stands for."""
         self._source, self._present, self._returns = source, present, Returns()
-        self._call = functools.partial(Call, runtime, principal, "import")
+        self._call = functools.partial(
+            indexing.DeferringCall if defer_embedding else Call, runtime, principal, "import"
+        )
         self._listener, self._dry = listener, dry
         self.denial: Denied | None = None  # the first
         self._result = Imported()
@@ -251,7 +256,9 @@ class Importer:
             self._new.put(entry_id, True)
         if is_new:
             self._result.redacted += any(result.action == "redact" for result in plan.screen_results)
-            self._result.without_vector += bool(entry and plan.is_embedded and entry.embedder is None)
+            is_deferred = indexing.is_deferred(plan)
+            self._result.deferred += is_deferred
+            self._result.without_vector += bool(entry and plan.is_embedded and not (entry.embedder or is_deferred))
         status = ImportStatus.QUARANTINED if quarantined and outcome.status is ImportStatus.REPEATED else outcome.status
         known = Known(status, entry_id, plan.label.trust, plan.draft.text != item.draft.text)
         self._account(record, outcome, known, plan.draft if is_new else None)
