@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memwarden.model import limits
+from memwarden.model import limits, pacing
 from memwarden.model.errors import InvalidInput, Unavailable
 from memwarden.retrieval import language
 from memwarden.retrieval.hosted_model import HostedModel
@@ -93,8 +93,11 @@ class Embedder:
 
     def _embed(self, count: int, call: Callable[[Any], Any]) -> Embedded:
         """Raises Unavailable with a cause that is safe to log: the embedder's own message may quote the text."""
+        pacing.give_way()
         model = self._model()
         self._local = model if isinstance(model, LocalModel) else None
+        if self._local or self.is_hosted:
+            pacing.before_waiting()
         try:
             vectors = np.asarray(call(model), dtype=np.float32)
             self._name = self._name or _name_of(model)

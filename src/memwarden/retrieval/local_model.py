@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
+import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +64,13 @@ def _onnx(weights: Path) -> Callable[[list[int]], NDArray[np.float32]]:
     return states
 
 
+@functools.cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """Shared by all calls. On Linux, where a thread has a priority of its own, it gives way to them."""
+    lower = functools.partial(os.nice, 10) if sys.platform == "linux" else None
+    return ThreadPoolExecutor(threads, "memwarden-model", lower)
+
+
 class LocalModel:
     """A sentence model with mean pooling. Its files are a tokenizer and either an ONNX graph or a BERT's two."""
 
@@ -85,8 +93,13 @@ class LocalModel:
         # One text a run: in a batch, a quantised vector depends on its neighbours, which a reader may not be shown.
         if len(texts) == 1:
             return [self.embed_query(texts[0])]
-        with ThreadPoolExecutor(self._threads) as pool:
-            return list(pool.map(self.embed_query, texts))
+        pool, most = _pool(os.getpid(), self._threads), 4 * self._threads
+        running: list[Future[NDArray[np.float32]]] = []
+        for text in texts:
+            running.append(pool.submit(self.embed_query, text))
+            if len(running) > most:  # so that another call's few texts do not wait behind all of these
+                running[-most].result()
+        return [future.result() for future in running]
 
     @property
     def is_english(self) -> bool:

@@ -53,7 +53,7 @@ def save(tx: Transaction, read: Read, made: Sequence[Prepared | None]) -> list[s
 
 def _unmark(tx: Transaction, found: Sequence[EncryptedEntry]) -> None:
     for row, _, _ in found:
-        if entries.has_valid_mac(tx.db, row) and (mark := deferred.mark_of(row)):
+        if row.state in deferred.STATES and entries.has_valid_mac(tx.db, row) and (mark := deferred.mark_of(row)):
             writer.unmark(tx, [row], mark)
 
 
