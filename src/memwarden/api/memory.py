@@ -213,6 +213,7 @@ class Memory:
         source: str | None = None,
         ttl: timedelta | str | None = None,
         scope: Collection[str] | Mapping[str, Collection[str]] | None = None,
+        defer_embedding: bool = False,
     ) -> builtins.list[Entry]:
         """Store each page of a PDF or an image, with the origin `file`: all of them, or none.
 
@@ -226,6 +227,7 @@ class Memory:
             source: Where the document came from. The default is the file's name.
             ttl: A lifetime, as a timedelta or an ISO 8601 duration such as `P7D`. It can only shorten the class's.
             scope: Who may recall it: a list of purposes, or a dict with lists under `purposes` and `agents`.
+            defer_embedding: As for `remember_many`.
 
         Returns:
             One entry for each page that has text. Its page number is in `metadata["page"]`.
@@ -238,7 +240,7 @@ class Memory:
         """
         shared = {"subject": subject, "class_id": class_id, "source": source, "ttl": ttl, "scope": scope}
         file = validation.path(path)
-        return batches.store_document(lambda: self._call("remember_document"), file, shared)
+        return batches.store_document(lambda: self._batch_call("remember_document", defer_embedding), file, shared)
 
     def claim(
         self,

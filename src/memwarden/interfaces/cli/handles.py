@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from memwarden.interfaces.cli.app import Invocation
+from memwarden.interfaces.cli.app import Invocation, note
 from memwarden.model import validation
 from memwarden.model.enums import ANY, SHARED, Subject
 from memwarden.model.errors import NotFound
@@ -41,9 +41,18 @@ Purpose = Annotated[str | None, typer.Option("--purpose", help="The purpose to a
 Attributes = Annotated[
     list[str] | None, typer.Option("--attribute", metavar="NAME=VALUE", help="An attribute to act with. Repeatable.")
 ]
+DeferEmbedding = Annotated[
+    bool, typer.Option("--defer-embedding", help="Do not wait for vectors. Keywords find the entries meanwhile.")
+]
 
 # The commands that can be a tenant's first. For any other, a tenant that the store does not have is a mistake.
 BEGIN_A_TENANT = frozenset(("remember", "remember-document", "import", "mcp", "setup", "hook", "sync", "token create"))
+
+
+def note_deferred() -> None:
+    from memwarden.engine.indexing import HOW_VECTORS_FOLLOW
+
+    note(f"Until they have vectors, the entries are found by keyword. {HOW_VECTORS_FOLLOW}")
 
 
 def user_name() -> str:

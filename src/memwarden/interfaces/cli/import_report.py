@@ -8,8 +8,8 @@ from collections import Counter
 from dataclasses import asdict
 from typing import IO, Any
 
-from memwarden.engine.indexing import HOW_VECTORS_FOLLOW
-from memwarden.interfaces.cli.app import Invocation, note, printable
+from memwarden.interfaces.cli import handles
+from memwarden.interfaces.cli.app import Invocation, printable
 from memwarden.interfaces.importers import limits
 from memwarden.model.draft import Draft
 from memwarden.model.import_result import ImportStatus, Outcome
@@ -63,7 +63,7 @@ class Report:
     def show(self, call: Invocation, name: str, result: Imported) -> None:
         counts = asdict(result) | self._missing
         if result.deferred:
-            note(f"Until they have vectors, the deferred entries are found by keyword. {HOW_VECTORS_FOLLOW}")
+            handles.note_deferred()
         if call.as_json:
             head = {"format": name, "dry_run": self._dry, **counts, "skipped_because": self._skipped}
             head |= {"preview": self._preview} if self._dry else {}

@@ -95,6 +95,7 @@ def remember_document(
     shared: Shared = False,
     class_id: ClassId = None,
     source: Source = None,
+    defer_embedding: handles.DeferEmbedding = False,
     roles: Roles = None,
     purpose: Purpose = None,
     attributes: Attributes = None,
@@ -102,7 +103,11 @@ def remember_document(
     """Store the text of each page, and print the ids."""
     about = handles.chosen_subject(subject, shared)
     with handles.memory(call, roles, purpose, attributes) as memory, handles.progress_bar("Reading"):
-        pages = memory.remember_document(file, subject=about, class_id=class_id, source=source)
+        pages = memory.remember_document(
+            file, subject=about, class_id=class_id, source=source, defer_embedding=defer_embedding
+        )
+    if defer_embedding:
+        handles.note_deferred()
     call.show_each((page.to_dict(), f"{page.id}  {page.state}  {' '.join(page.findings)}".strip()) for page in pages)
 
 

@@ -129,9 +129,7 @@ def import_path(
     sync: Annotated[
         bool, typer.Option("--sync", help="Also remove what PATH imported before, and no longer has. It asks first.")
     ] = False,
-    defer_embedding: Annotated[
-        bool, typer.Option("--defer-embedding", help="Do not wait for vectors. Keywords find the entries meanwhile.")
-    ] = False,
+    defer_embedding: handles.DeferEmbedding = False,
     yes: Yes = False,
     roles: Roles = None,
     purpose: Purpose = None,
