@@ -10,7 +10,7 @@ import sys
 
 import servers
 from selection import by_run
-from support import AGENT, ON_POSTGRES, files_under, open_store, run
+from support import AGENT, ON_POSTGRES, embed_deferred, files_under, open_store, run
 
 from memwarden.storage import schema
 
@@ -116,6 +116,13 @@ def forget(project, entry_id):
 def write_batch(project):
     with open_store(project) as store:
         store.memory(AGENT).remember_many([{"text": f"row {n}", "subject": "dana", "key": f"k{n}"} for n in range(5)])
+
+
+def defer_and_embed(project):
+    with open_store(project) as store:
+        rows = [{"text": f"row {n}", "subject": "dana"} for n in range(70)]
+        store.memory(AGENT).remember_many(rows, defer_embedding=True)
+        embed_deferred(store)
 
 
 def write_for_ever(project, acknowledged):

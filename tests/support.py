@@ -25,6 +25,7 @@ from memwarden.engine import runtime
 from memwarden.interfaces.cli.main import app
 from memwarden.model import limits as limits
 from memwarden.model.times import to_micros
+from memwarden.operations.admin import deferred_vectors
 from memwarden.operations.admin.init import initialise
 from memwarden.operations.admin.tokens import TokenCheck, Tokens
 from memwarden.operations.backup import restore
@@ -158,6 +159,11 @@ def healthy_texts(project, after=lambda store: None):
 def heartbeat(store):
     """Does now what an open store does every few seconds."""
     store._runtime.scheduler.heartbeat()
+
+
+def embed_deferred(store):
+    """Does now what an open store does in the background while entries wait for their vectors."""
+    deferred_vectors.run(store._runtime, runtime.never)
 
 
 def service_tokens(store):

@@ -39,7 +39,8 @@ Read = dict[str, tuple[EncryptedEntry, Content]]  # by entry id
 def save(tx: Transaction, read: Read, made: Sequence[Prepared | None]) -> list[str]:
     """Store the new index records of the entries that still have the content that was read, and return their ids."""
     records = dict(zip(read, made, strict=True))
-    same = [now for now in entries.fetch_many(tx.db, list(read)) if now.body == read[now.row.id][0].body]
+    was = {entry_id: (encrypted.body, encrypted.row.embedder) for entry_id, (encrypted, _) in read.items()}
+    same = [now for now in entries.fetch_many(tx.db, list(read)) if (now.body, now.row.embedder) == was[now.row.id]]
     _unmark(tx, same)
     ids = []
     for encrypted in list(entries.fetch_many(tx.db, [now.row.id for now in same])):
@@ -130,7 +131,7 @@ class _Turn:
             _unmark(tx, list(entries.fetch_many(tx.db, [encrypted.row.id for encrypted in unfit])))
             kept = [prepared for entry_id, prepared in zip(read, made, strict=True) if prepared and entry_id in ids]
             tx.db.count("deferred_vectors_made", len(ids))
-            tx.db.count("deferred_vectors_left_out", len(read) + len(unfit) - len(ids))
+            tx.db.count("deferred_vectors_left_out", len(unfit) + made.count(None))
             tx.db.count("writes_without_vector", made.count(None))
             tx.db.count("writes_in_other_language", sum(prepared.misfits for prepared in kept))
             # An entry that was redacted meanwhile still waits.
