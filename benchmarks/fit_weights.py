@@ -57,14 +57,18 @@ def examples_of(store: Store, questions: list[dict[str, Any]]) -> Examples:
         made.append((arguments[0], scoring := Scoring(*arguments)))
         return scoring
 
-    with mock.patch.object(search, "Scoring", keep):
+    # Scoring applies the weights, so they are divided out again. It caps what questions lose, unless they gain.
+    applied = {name: weight or 1.0 for name, weight in Settings().weights.items()} | {"questions": 1.0}
+    settings = replace(Settings(), weights=applied)
+    with mock.patch.multiple(search, Scoring=keep, settings_of=lambda policy: settings):
         for number, question in enumerate(questions):
             memory.recall(**asked(question))
             candidates, scoring = made.pop()
             ids = candidates.gather(lambda partition: partition.ids)
             wanted = np.array([keys[entry_id.decode()] in question["expected"] for entry_id in ids.tolist()])
+            signals = {name: lift / applied[name] for name, lift in scoring.lifts.items()}
             # By every signal at one weight, so that the pool does not depend on the weights that are being fitted.
-            rough = scoring.own + 0.3 * sum(np.abs(lift) for lift in scoring.lifts.values())
+            rough = scoring.own + 0.3 * sum(np.abs(lift) for lift in signals.values())
             pool = np.argsort(-(rough + 100 * wanted))[:POOL]
             pool = pool[rough[pool] > 0]
             scale, size = max(float(scoring.own.max()), 0.05) ** -0.7, len(pool)
@@ -73,10 +77,11 @@ def examples_of(store: Store, questions: list[dict[str, Any]]) -> Examples:
                 wanted[pool],
                 True,
             )
-            for name, lift in scoring.lifts.items():
+            for name, lift in signals.items():
                 lifts[number, :size, NAMES.index(name)] = lift[pool] * scale
             for name, boost in scoring.boosts.items():
-                boosts[number, :size, NAMES.index(name)] = boost[pool]
+                if name in NAMES:  # the policy sets the others
+                    boosts[number, :size, NAMES.index(name)] = boost[pool] / applied[name]
     return Examples(own, lifts, boosts, expected, present, np.array([len(set(q["expected"])) for q in questions]))
 
 

@@ -7,10 +7,13 @@ it has nothing to do with the entry state of that name.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+import math
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import simsimd
 from numpy.typing import NDArray
 
 from memwarden.retrieval.chunking import Span
@@ -19,49 +22,154 @@ from memwarden.retrieval.columns import GrowingArray, Mask, Positions, Scores
 from memwarden.retrieval.partition import Partition
 from memwarden.retrieval.postings import Matches, Terms
 
+T = TypeVar("T")
+Column = Callable[[Partition], NDArray[Any] | GrowingArray]
+_VIEWS_KEPT = 4  # for each partition
+_BYTES_EMPTY, _BYTES_PER_PASSAGE = 6_000, 140  # with all that `kept` can hold, for the memory cap
+
 
 class Keywords(NamedTuple):
-    matches: list[Matches]  # for each partition
-    shares: NDArray[np.float64]  # each term's share of a full match
-    full_match: float  # the score of an average passage that has every term once
+    """Which of the query's terms matched where."""
+
+    term: Positions
+    entry: Positions  # for each of those
+    shares: Scores  # each term's share of a full match
+
+
+def _joined(pieces: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+
+def _rows(column: NDArray[Any], rows: Positions | slice) -> NDArray[Any]:
+    return column if isinstance(rows, slice) else column.take(rows, axis=0)
 
 
 class _Visible:
     """The entries and passages of one partition that its mask lets through."""
 
-    def __init__(self, partition: Partition, mask: Mask) -> None:
-        self.partition = partition
+    def __init__(self, partition: Partition, mask: Mask, first_passage: int) -> None:
+        self._partition = weakref.ref(partition)  # which keeps this, and must be freed as soon as it is dropped
         self.mask = mask
         self.positions = mask.nonzero()[0]
         self.entries: Positions | slice = slice(None) if len(self.positions) == len(mask) else self.positions
-        self.one_passage_each = len(partition.owner.values) == len(mask)
-        self.passage_mask = mask if self.one_passage_each else mask[partition.owner.values]
-        same = self.one_passage_each or isinstance(self.entries, slice)
-        self.passages = self.entries if same else np.flatnonzero(self.passage_mask)
-        self.lengths = partition.length.values[self.passages]
-        self.starts = np.empty(0, np.intp)  # where each entry's passages begin, among the visible ones
-        if not self.one_passage_each:
-            self.starts = np.flatnonzero(np.diff(partition.owner.values[self.passages], prepend=-1))
+        owner = partition.owner.values
+        same = len(owner) == len(mask) or isinstance(self.entries, slice)
+        self.passages = self.entries if same else mask.take(owner).nonzero()[0]
+        self.first_passage, self.last_passage = first_passage, first_passage + len(owner)
+        self._places: Positions | None = None  # of each passage among all visible ones; -1 if it is hidden
+        if not isinstance(self.passages, slice):
+            self.last_passage = first_passage + len(self.passages)
+            self._places = np.full(len(owner), -1)
+            self._places[self.passages] = np.arange(first_passage, self.last_passage)
+
+    @property
+    def partition(self) -> Partition:
+        return self._partition()  # type: ignore[return-value]
 
     def matches(self, terms: Terms) -> Matches:
         found = self.partition.postings.find(terms)
-        if isinstance(self.entries, slice):
-            return found
-        keep = self.passage_mask[found.passage]
-        return Matches(found.term[keep], found.passage[keep])
+        if self._places is None:
+            return Matches(found.term, found.passage + self.first_passage) if self.first_passage else found
+        places = self._places.take(found.passage)
+        keep = places >= 0
+        return Matches(found.term[keep], places[keep])
+
+
+def candidates_of(masked: list[tuple[Partition, Mask]]) -> Candidates:
+    """Searches share them for as long as the partitions and the masks stay the same."""
+    if not masked:
+        return Candidates(masked)
+    known: list[Candidates] = masked[0][0].searched
+    for place, candidates in enumerate(known):
+        if candidates.are_of(masked):
+            candidates.is_reused = True
+            known.insert(0, known.pop(place))
+            return candidates
+    known[:] = Candidates(masked), *known[: _VIEWS_KEPT - 1]
+    return known[0]
 
 
 class Candidates:
+    """Its arrays, and those that `kept` returns, serve later searches too and must not be written to."""
+
     def __init__(self, masked: list[tuple[Partition, Mask]]) -> None:
-        self._parts = [_Visible(partition, mask) for partition, mask in masked if mask.any()]
+        self._made_from = [(partition.version, mask) for partition, mask in masked]
+        self._parts: list[_Visible] = []
+        self._passages = 0
+        for partition, mask in masked:
+            if mask.any():
+                self._parts.append(part := _Visible(partition, mask, self._passages))
+                self._passages = part.last_passage
         self.size = sum(len(part.positions) for part in self._parts)
         self.has_claims = any(part.partition.claims.at for part in self._parts)
+        self.nbytes = _BYTES_EMPTY + _BYTES_PER_PASSAGE * sum(len(part.partition.owner.values) for part in self._parts)
+        self.is_reused = False  # until then, a table that only speeds up later searches is not worth making
+        self._kept: dict[object, tuple[object, Any]] = {}
+        self._starts: Positions | None = None  # where each entry's passages begin, if any has several
+        if self._passages > self.size:
+            firsts = _joined([np.diff(p.partition.owner.values[p.passages], prepend=-1) > 0 for p in self._parts])
+            self._starts, self._owner = firsts.nonzero()[0], firsts.cumsum() - 1
 
-    def gather(self, read: Callable[[Partition], NDArray[Any] | GrowingArray]) -> NDArray[Any]:
+    def are_of(self, masked: list[tuple[Partition, Mask]]) -> bool:
+        if len(masked) != len(self._made_from):
+            return False
+        for (partition, mask), (version, own) in zip(masked, self._made_from, strict=False):
+            if partition.version != version or (mask is not own and not np.array_equal(mask, own)):
+                return False
+        return True
+
+    def kept(self, make: Callable[..., T], *given: object) -> T:
+        """The result of `make(self, *given)`, which is worked out again only for other arguments."""
+        known = self._kept.get(make)
+        if known is None or known[0] != given:
+            known = self._kept[make] = given, make(self, *given)
+        return known[1]
+
+    @property
+    def partitions(self) -> list[Partition]:
+        return [part.partition for part in self._parts]
+
+    def gather(self, read: Column) -> NDArray[Any]:
         """A column of the partitions, for the visible entries."""
         columns = [(read(part.partition), part.entries) for part in self._parts]
-        pieces = [(column.values if isinstance(column, GrowingArray) else column)[rows] for column, rows in columns]
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        return _joined([_rows(own.values if isinstance(own, GrowingArray) else own, rows) for own, rows in columns])
+
+    def _of_passages(self, read: Callable[[Partition], GrowingArray]) -> NDArray[Any]:
+        return _joined([_rows(read(part.partition).values, part.passages) for part in self._parts])
+
+    @functools.cached_property
+    def seq(self) -> NDArray[np.int64]:
+        return self.gather(lambda p: p.seq)
+
+    @functools.cached_property
+    def at(self) -> NDArray[np.int64]:
+        return self.gather(lambda p: p.at)
+
+    @functools.cached_property
+    def trust(self) -> NDArray[np.int8]:
+        return self.gather(lambda p: p.trust)
+
+    @functools.cached_property
+    def fingerprints(self) -> NDArray[np.int64]:
+        return self.gather(lambda p: p.fingerprint)
+
+    @functools.cached_property
+    def without_vector(self) -> int:
+        return self.size and self.size - int(np.count_nonzero(self.gather(lambda p: p.embedded)))
+
+    @functools.cached_property
+    def variety(self) -> Scores | None:
+        """Of each passage; None if none is stuffed with repeats."""
+        variety = self._of_passages(lambda p: p.variety)
+        return variety if variety.min() < 1 else None
+
+    @functools.cached_property
+    def _inverse_norms(self) -> Scores:
+        return self._of_passages(lambda p: p.inverse_norm)
+
+    @functools.cached_property
+    def _spans(self) -> NDArray[np.int32]:
+        return self._of_passages(lambda p: p.span)
 
     def threads(self) -> Positions:
         """A number for each entry's conversation; 0 for none."""
@@ -70,81 +178,75 @@ class Candidates:
             codes = part.partition.thread.codes[part.entries]
             pieces.append(np.where(codes > 0, codes + offset, 0) if offset else codes)
             offset += len(part.partition.thread.distinct)
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        return _joined(pieces)
 
-    def bm25(self, weights: Mapping[bytes, float], k1: float, b: float) -> tuple[list[Scores], Keywords]:
-        """The BM25 score of each visible passage, by partition, and which query terms matched where."""
+    def _gains(self, k1: float, b: float) -> Scores:
+        """What a match is worth in each passage, by its length and variety."""
+        lengths = self._of_passages(lambda p: p.length)
+        mean = max(int(lengths.sum()) / len(lengths), 1.0)
+        gains = np.asarray((k1 + 1) / (lengths * (k1 * b / mean) + (1 + k1 * (1 - b))), np.float32)
+        return gains if self.variety is None else gains * self.variety
+
+    def bm25(self, weights: Mapping[bytes, float], k1: float, b: float) -> tuple[Scores, Keywords]:
+        """Each visible passage's BM25 score, as a share of that of an average passage which has every term."""
         terms = np.frombuffer(b"".join(weights), "<u8")
         found = [part.matches(terms) for part in self._parts]
-        passages = sum(len(part.lengths) for part in self._parts)
-        mean_length = max(sum(int(part.lengths.sum()) for part in self._parts) / passages, 1.0)
-        frequency = functools.reduce(np.add, [np.bincount(matches.term, minlength=len(terms)) for matches in found])
-        idf = np.log1p((passages - frequency + 0.5) / (frequency + 0.5)) * np.fromiter(weights.values(), float)
-        scores = []
-        for part, (term, passage) in zip(self._parts, found, strict=True):
-            lengths = part.partition.length.values
-            gain = idf[term] * (k1 + 1) / (1 + k1 * (1 - b + b / mean_length * lengths[passage]))
-            scores.append(np.bincount(passage, gain, len(lengths))[part.passages].astype(np.float32))
-        return scores, Keywords(found, idf / (idf.sum() or 1), float(idf.sum()))
+        term, passage = found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))
+        counted = zip(np.bincount(term, minlength=len(terms)).tolist(), weights.values(), strict=True)
+        idf = [math.log((self._passages + 1) / (count + 0.5)) * weight for count, weight in counted]
+        full_match = sum(idf)
+        shares, scores = np.array([own / full_match for own in idf], np.float32), np.zeros(self._passages, np.float32)
+        np.add.at(scores, passage, shares.take(term))
+        scores *= self.kept(Candidates._gains, k1, b)
+        return scores, Keywords(term, passage if self._starts is None else self._owner.take(passage), shares)
 
-    def _by_part(self, entries: Positions) -> Iterator[tuple[Partition, int, Positions]]:
-        """Each partition, how many of the sorted entries come before it, and the positions of its own."""
+    def cosines(self, query: NDArray[np.int8] | None) -> Scores:
+        """Between the query and each visible passage."""
+        if query is None:
+            return np.zeros(self._passages, np.float32)
+        cosines = _joined([part.partition.dots(query, part.passages) for part in self._parts])
+        cosines *= self._inverse_norms
+        cosines *= max(float(simsimd.dot(query[0], query[0])), 1) ** -0.5  # type: ignore[arg-type]
+        return cosines
+
+    def best_of_passages(self, scores: Scores) -> Scores:
+        """Turn passage scores into entry scores: an entry scores as its best passage does."""
+        return scores if self._starts is None else np.maximum.reduceat(scores, self._starts)
+
+    def having(self, keywords: Keywords, entries: Positions) -> tuple[Mask, Positions]:
+        """A matrix that says which query terms these entries contain, and each one's row in it. They may repeat."""
+        rows = np.zeros(self.size, np.int32)  # the first row is for all others
+        rows[entries] = np.arange(1, len(entries) + 1)
+        has = np.zeros((len(entries) + 1, len(keywords.shares)), np.bool_)
+        has[rows.take(keywords.entry), keywords.term] = True
+        return has, rows.take(entries)  # type: ignore[return-value]
+
+    def _by_part(self, entries: Positions) -> Iterator[tuple[Partition, Positions]]:
+        """Each partition, and the positions of its own among the sorted entries."""
         offset = 0
         for part in self._parts:
             start, end = entries.searchsorted((offset, offset + len(part.positions))).tolist()
-            yield part.partition, start, part.positions[entries[start:end] - offset]
+            yield part.partition, part.positions[entries[start:end] - offset]
             offset += len(part.positions)
 
     def masks_of(self, entries: Positions) -> Iterator[tuple[Partition, Mask]]:
-        for partition, _, positions in self._by_part(np.sort(entries)):
+        for partition, positions in self._by_part(np.sort(entries)):
             mask = np.zeros(len(partition), np.bool_)
             mask[positions] = True
             yield partition, mask
 
-    def having(self, keywords: Keywords, entries: Positions) -> Mask:
-        """A matrix with a row for each of the sorted entries, which says which query terms it contains."""
-        has = np.zeros((len(entries), len(keywords.shares)), np.bool_)
-        for (partition, start, positions), found in zip(self._by_part(entries), keywords.matches, strict=True):
-            wanted = np.zeros(len(partition), np.bool_)
-            wanted[positions] = True
-            owner = partition.owner.values
-            kept = (wanted if len(owner) == len(wanted) else wanted.take(owner)).take(found.passage).nonzero()[0]
-            has[start + positions.searchsorted(owner[found.passage[kept]]), found.term[kept]] = True
-        return has
-
     def vectors(self, entries: Positions) -> NDArray[np.int8]:
         """Of the first passage of each of the sorted entries."""
-        rows = [p.vectors.values.take(p.first_passage.values[own], axis=0) for p, _, own in self._by_part(entries)]
-        return np.concatenate(rows)
-
-    def cosines(self, query: NDArray[np.int8] | None) -> list[Scores]:
-        return [
-            np.zeros(len(part.lengths), np.float32) if query is None else part.partition.cosines(query, part.passages)
-            for part in self._parts
-        ]
-
-    def variety(self) -> list[Scores]:
-        return [part.partition.variety.values[part.passages] for part in self._parts]
-
-    def best_of_passages(self, scores: list[Scores]) -> Scores:
-        """Turn passage scores into entry scores: an entry scores as its best passage does."""
-        pieces = [
-            own if part.one_passage_each else np.maximum.reduceat(own, part.starts)
-            for part, own in zip(self._parts, scores, strict=True)
-        ]
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-
-    def _locate(self, candidate: int) -> tuple[int, int]:
-        """The number of a candidate's partition, and its position among that partition's visible entries."""
-        for number, part in enumerate(self._parts):
-            if candidate < len(part.positions):
-                return number, candidate
-            candidate -= len(part.positions)
-        raise IndexError(candidate)
+        return _joined(
+            [p.vectors.values.take(p.first_passage.values[own], axis=0) for p, own in self._by_part(entries)]
+        )
 
     def locate(self, candidate: int) -> tuple[Partition, int]:
-        number, place = self._locate(candidate)
-        return self._parts[number].partition, int(self._parts[number].positions[place])
+        for part in self._parts:
+            if candidate < len(part.positions):
+                return part.partition, part.positions.item(candidate)
+            candidate -= len(part.positions)
+        raise IndexError(candidate)
 
     def length_of(self, candidate: int) -> int:
         """In characters."""
@@ -169,6 +271,12 @@ class Candidates:
         partition, position = self.locate(candidate)
         return partition.id_at(position)
 
+    def ids_of(self, entries: Positions) -> list[str]:
+        if len(self._parts) > 1:
+            return list(map(self.id_of, entries.tolist()))
+        [part] = self._parts
+        return list(map(bytes.decode, part.partition.ids.values.take(part.positions.take(entries)).tolist()))
+
     def claim_of(self, candidate: int) -> Claim | None:
         partition, position = self.locate(candidate)
         return partition.claims.at.get(position)
@@ -182,12 +290,13 @@ class Candidates:
             offset += len(part.positions)
         return np.concatenate(pieces)
 
-    def best_passage(self, candidate: int, *weighted: tuple[float, list[Scores]]) -> Span:
-        number, place = self._locate(candidate)
-        part = self._parts[number]
-        passage = int(part.partition.first_passage.values[part.positions[place]])
-        if not part.one_passage_each:
-            own = slice(part.starts[place], part.starts[place + 1] if place + 1 < len(part.starts) else None)
-            passage += int(np.argmax(sum(weight * scores[number][own] for weight, scores in weighted)))
-        start, end = part.partition.span.values[passage].tolist()
-        return start, end
+    def best_passages(self, entries: list[int], scores: Callable[[slice], Scores]) -> list[Span]:
+        """The span of each entry's passage that scores best."""
+        passages = entries
+        if (starts := self._starts) is not None:
+            ends = [starts.item(entry + 1) if entry + 1 < self.size else self._passages for entry in entries]
+            passages = [
+                start + int(scores(slice(start, end)).argmax()) if end - start > 1 else start
+                for start, end in zip(starts.take(entries).tolist(), ends, strict=True)
+            ]
+        return list(map(tuple, self._spans.take(passages, axis=0).tolist()))

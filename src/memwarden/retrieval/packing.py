@@ -59,6 +59,7 @@ class _Budget:
         self._costs: dict[str, int] = {}
         self._groups: set[object] = set()
         self.chosen: dict[str, BlockItem] = {}
+        self._is_unlimited = not max_tokens
         self._is_estimate = bool(max_tokens) and count is estimate_tokens
 
     @property
@@ -72,6 +73,9 @@ class _Budget:
     def take(self, item: BlockItem, span: Span, most: float = math.inf) -> bool:
         """Show this span of the entry, in place of any other, if there is room and it adds at most so many tokens."""
         entry = item.entry
+        if self._is_unlimited:
+            self.chosen[entry.id] = BlockItem(entry, span, *item[2:])
+            return True
         if entry.id not in self.chosen and not self.could_hold(span[1] - span[0], most, self._least):
             return False
         shown = item._replace(span=span)
@@ -132,6 +136,8 @@ class Packer:
                 self._left_out.append(item)
 
     def _lacks_rival(self, item: BlockItem) -> bool:
+        if not self._left_out:
+            return False
         missing = (other for other in self._left_out if other.entry.id not in self._budget.chosen)
         return any(other.conflict == item.conflict and other.entry.trust > item.entry.trust for other in missing)
 

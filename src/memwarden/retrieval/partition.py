@@ -46,6 +46,7 @@ _LEAST_VARIETY = 0.67  # ordinary text repeats fewer than a third of its keyword
 _BYTES_EMPTY = 8_192
 _BYTES_PER_THREAD = 16 * MIB  # of vectors; less than this is not worth a thread
 _MOST_THREADS = 4
+_versions = itertools.count()
 
 
 class Voice(IntEnum):
@@ -71,11 +72,13 @@ class Partition:
         self._dimensions = int(model.rpartition("/")[2]) if model else 0
         self.damaged: dict[str, Label | None] = {}  # by id, with the label that the row states
         self.decided: dict[Hashable, Any] = {}  # what `visibility` has worked out for recent callers
+        self.searched: list[Any] = []  # the latest `Candidates`, which may cover the shared entries too
+        self.version = next(_versions)  # no other state of any partition has the same
         self.dead = 0
         self.promotions = 0  # rows that came back with more trust than their origin gives
         self._unscrubbed = False
         self._labels: dict[tuple[object, ...], Label] = {}
-        self._metadata_bytes = 0
+        self._row_bytes = _BYTES_EMPTY
         self._positions: dict[bytes, int] = {}
         self._located = 0  # how many rows that table covers
 
@@ -119,12 +122,11 @@ class Partition:
 
     @property
     def nbytes(self) -> int:
-        arrays = self.vectors.values.nbytes + self.postings.nbytes + self._metadata_bytes
-        arrays += _BYTES_PER_POSITION * self._located + self.profile.nbytes + self._mentioned.values.nbytes
-        return _BYTES_EMPTY + _BYTES_PER_ENTRY * len(self) + _BYTES_PER_CLAIM * len(self.claims.at) + arrays
+        size = self._row_bytes + _BYTES_PER_POSITION * self._located + self.profile.nbytes
+        return size + sum([kept.nbytes for kept in (*self.decided.values(), *self.searched)])
 
     def id_at(self, position: int) -> str:
-        return str(self.ids.values[position].decode())
+        return self.ids.values.item(position).decode()  # type: ignore[no-any-return]
 
     def position_of(self, entry_id: str) -> int | None:
         """Where the entry is, if it is alive. The table is built on first use, as only ended claims need it."""
@@ -162,8 +164,13 @@ class Partition:
                 opened.append((row, label, index_record.decode(entries.decrypt_part(db, encrypted, "material"))))
             except IntegrityError:
                 self.damaged[row.id] = label
+        self._changed()
         if opened:
             self._append(db, *zip(*opened, strict=True))
+
+    def _changed(self) -> None:
+        self.version = next(_versions)
+        self.searched.clear()
 
     def _label(self, db: TenantDb, row: Row) -> Label:
         stated = (row.subject, row.class_id, row.classification, row.origin, row.trust, row.scope, row.state)
@@ -214,7 +221,6 @@ class Partition:
         self.speaker.extend(item.speaker for item in items)
         self.tags.extend(item.tags for item in items)
         self.metadata.extend(item.metadata for item in items)
-        self._metadata_bytes += sum(len(item.metadata) for item in items)
         for position, (row, item, label) in enumerate(zip(rows, items, labels, strict=True), first_entry):
             if item.claim:
                 self.claims.add(
@@ -239,6 +245,8 @@ class Partition:
             vectors = np.frombuffer(packed, np.int8).reshape(-1, self._dimensions)
             self.vectors.extend(vectors)
             self.inverse_norm.extend(_inverse_norms(vectors))
+        self._row_bytes += _BYTES_PER_ENTRY * len(rows) + self._dimensions * len(passages) + 24 * len(mentioned)
+        self._row_bytes += 12 * len(distinct) + sum(len(i.metadata) + _BYTES_PER_CLAIM * bool(i.claim) for i in items)
 
     def _may_be_profiled(self, row: Row, label: Label, item: IndexRecord) -> bool:
         is_turn = bool(row.conversation or item.speaker)
@@ -259,9 +267,11 @@ class Partition:
         self.dead += int(np.count_nonzero(which & self.alive.values))
         self.alive.values[which] = False
         self._unscrubbed = True
+        self._changed()
 
     def scrub(self) -> None:
         """Clear the keywords, vectors and fields that dead rows still have in memory."""
+        self.searched.clear()  # also if only the shared entries have changed
         if not self._unscrubbed:
             return
         dead = ~self.alive.values
@@ -277,29 +287,30 @@ class Partition:
             column.scrub(dead)
         self._unscrubbed = False
 
-    def cosines(self, query: NDArray[np.int8], passages: Positions | slice) -> Scores:
-        """The exact cosine between the query and each given passage. No other vector affects it."""
+    def dots(self, query: NDArray[np.int8], passages: Positions | slice) -> Scores:
+        """The exact dot product of the query and each given passage. No other vector affects it."""
         vectors = self.vectors.values
-        few = isinstance(passages, np.ndarray) and 4 * len(passages) < len(vectors)
-        dots = _dots(query, vectors[passages] if few else vectors)
-        cosines: Scores = (dots if few else dots[passages]) * self.inverse_norm.values[passages]
-        cosines *= np.float32(max(float(simsimd.dot(query[0], query[0])), 1) ** -0.5)  # type: ignore[arg-type]
-        return cosines
+        if isinstance(passages, slice):
+            return _dots(query, vectors)
+        if 4 * len(passages) < len(vectors):
+            return _dots(query, vectors.take(passages, axis=0))
+        return _dots(query, vectors).take(passages)
 
 
 def _repeat_key(fingerprint: int, subject: Subject) -> int:
     return hash((fingerprint, subject))
 
 
-def _dots(query: NDArray[np.int8], vectors: NDArray[np.int8]) -> Scores:
-    def scan(piece: NDArray[np.int8]) -> Scores:
-        return np.asarray(simsimd.cdist(query, piece, "dot", out_dtype="float32"))[0]  # type: ignore[no-any-return]
+def _scan(query: NDArray[np.int8], vectors: NDArray[np.int8]) -> Scores:
+    return np.asarray(simsimd.cdist(query, vectors, "dot", out_dtype="float32"))[0]  # type: ignore[no-any-return]
 
+
+def _dots(query: NDArray[np.int8], vectors: NDArray[np.int8]) -> Scores:
     threads = vectors.nbytes // _BYTES_PER_THREAD
     if threads < 2 or (threads := min(threads, os.cpu_count() or 1, _MOST_THREADS)) < 2:
-        return scan(vectors)
+        return _scan(query, vectors)
     with ThreadPoolExecutor(threads) as pool:  # SimSIMD's own threads do not survive a fork
-        return np.concatenate(list(pool.map(scan, np.array_split(vectors, threads))))
+        return np.concatenate(list(pool.map(_scan, itertools.repeat(query), np.array_split(vectors, threads))))
 
 
 def _inverse_norms(vectors: NDArray[np.int8]) -> Scores:

@@ -30,7 +30,7 @@ class Matches(NamedTuple):
     """The postings of some terms. `term` is a position in the list that was searched for."""
 
     term: NDArray[np.intp]
-    passage: NDArray[np.int32]
+    passage: NDArray[np.intp]
 
 
 class Postings:
@@ -56,21 +56,17 @@ class Postings:
         return added.passages
 
     def find(self, terms: Terms) -> Matches:
-        """The postings of these terms, ordered by term so that scores add up alike however the runs have merged."""
-        bounds = [
-            (run, run.terms.searchsorted(terms).tolist(), run.terms.searchsorted(terms, "right").tolist())
-            for run in self._runs
-        ]
-        found = [
-            (term, run.passages[low[term] : high[term]])
-            for term in range(len(terms))
-            for run, low, high in bounds
-            if high[term] > low[term]
-        ]
+        """A passage's postings come in the order of the terms, so scores add up alike however the runs have merged."""
+        numbers, counts, found = list(range(len(terms))) * len(self._runs), [], []
+        for known, passages in self._runs:
+            for low, high in zip(
+                known.searchsorted(terms).tolist(), known.searchsorted(terms, "right").tolist(), strict=True
+            ):
+                counts.append(high - low)
+                found.append(passages[low:high])
         if not found:
-            return Matches(np.empty(0, np.intp), np.empty(0, np.int32))
-        which, passages = zip(*found, strict=True)
-        return Matches(np.repeat(which, list(map(len, passages))), np.concatenate(passages))
+            return Matches(np.empty(0, np.intp), np.empty(0, np.intp))
+        return Matches(np.array(numbers).repeat(counts), np.concatenate(found, dtype=np.intp))
 
     def scrub(self, dead_passages: Mask) -> None:
         self._runs = [run.take(~dead_passages[run.passages]) for run in self._runs]

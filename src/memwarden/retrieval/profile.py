@@ -186,7 +186,7 @@ class Profile:
         members: Positions = weights.nonzero()[0]
         pinned = gather(lambda p: p.pinned)[members]
         priority = closeness[members] + np.array((0, *settings.profile_priorities))[weights[members]]
-        at, seq = gather(lambda p: p.at)[members], gather(lambda p: p.seq)[members]
+        at, seq = self._candidates.at[members], self._candidates.seq[members]
         members = members[np.lexsort((-seq, -at, -priority, ~pinned))]
         first, rest = np.split(members, [np.count_nonzero(pinned)])
         places, is_rule = np.arange(len(rest), dtype=float), weights[rest] == Weight.RULE

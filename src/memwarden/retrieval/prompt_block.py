@@ -23,6 +23,7 @@ FRAME = OPEN + CLOSE
 _MARKUP = re.compile("[<\uff1c\ufe64\u02c2\u1438\u2329\u276e\u27e8\u3008\u2039]|&(?=lt;|amp;)")
 # Terminal controls, direction overrides, and the invisible "tag" characters that models read and people do not.
 INVISIBLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f]|\r(?!\n)")
+_HARMLESS = bytes(range(0x20, 0x7F)).translate(None, b"<&") + b"\t\n"
 _ITEM = re.compile(r"<entry id=([0-9a-f-]{36})[^<>]{0,200}>([^<]*)")
 _QUOTED = re.compile(r"(?<=\n)(?:> ?){1,8}")
 # With what hosts put around it: a heading such as "Memories:", a code fence, or the marks of a quotation.
@@ -46,7 +47,7 @@ class BlockItem(NamedTuple):
 
 def _escape(text: str) -> str:
     """Escape whatever could pass for a delimiter, and replace invisible characters with spaces."""
-    if text.isascii() and text.isprintable() and "<" not in text and "&" not in text:
+    if text.isascii() and not text.encode().translate(None, _HARMLESS):
         return text
     return _MARKUP.sub(lambda match: "&amp;" if match[0] == "&" else "&lt;", INVISIBLE.sub(" ", text))
 
@@ -56,12 +57,12 @@ def _speaker(entry: Entry) -> str:
 
 
 def line(shown: BlockItem) -> str:
-    entry, (start, end), conflict, status, *_ = shown
-    part = "" if (start, end) == (0, len(entry.text)) else " excerpt"
+    entry, (start, end), conflict, status = shown[:4]
+    part = " excerpt" if start or end != len(entry.text) else ""
     part = f" status={status.replace(' ', '-')}{part}" if status else part
     part = f" conflict=unresolved-{conflict}{part}" if conflict else part
-    head = f"<entry id={entry.id} origin={entry.origin} trust={entry.trust} date={entry.at.date()}{part}>"
-    return f"{head}{_escape(_speaker(entry) + entry.text[start:end])}\n"
+    label = f"origin={entry.origin!s} trust={entry.trust!s} date={entry.at.date().isoformat()}"
+    return f"<entry id={entry.id} {label}{part}>{_escape(_speaker(entry) + entry.text[start:end])}\n"
 
 
 def heading(shown: BlockItem) -> tuple[object, str]:
@@ -73,7 +74,7 @@ def render(ranked: Sequence[BlockItem]) -> str:
     """The prompt block. The best item comes first and the second best last, where models read most closely."""
     if not ranked:
         return ""
-    return OPEN + "".join(map(line, [*ranked[::2], *reversed(ranked[1::2])])) + CLOSE
+    return OPEN + "".join([item.line or line(item) for item in (*ranked[::2], *reversed(ranked[1::2]))]) + CLOSE
 
 
 def strip(text: str, find: Callable[[str], Entry | None]) -> tuple[str, Entry | None]:

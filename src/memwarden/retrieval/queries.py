@@ -83,7 +83,8 @@ def _without_envelope(text: str) -> str:
     if "{" in text:
         for block in (_FENCED_JSON, _BARE_JSON):
             text = block.sub(lambda match: "" if _METADATA.search(match[0]) else match[0], text)
-    text = _REQUEST_LABEL.split(text)[-1]
+    if ":" in text or "]" in text:
+        text = _REQUEST_LABEL.split(text)[-1]
     if "[" in text:
         text = _LEADING_HEADERS.sub("", _HEADER_LINE.sub("", text).lstrip())
     return text.strip()

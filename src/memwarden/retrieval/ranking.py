@@ -8,6 +8,7 @@ kind of entry and on what the query wants.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -63,7 +64,7 @@ def _graph(candidates: Candidates, relevance: Scores, strong: Positions, setting
 
 def _only_answer(kinds: Kinds, own: Scores, seq: NDArray[np.int64], settings: Settings) -> list[int]:
     """The assistant's best turn, if nobody else states anything that matches much better. A long one must lead."""
-    stated = own * (text_features.QUESTIONS.take(kinds.features) < 1)
+    stated = own * (kinds.questions < 1)
     others = (stated * ~kinds.is_assistant).max()
     return [
         turn
@@ -96,8 +97,8 @@ def _reranked(seq: NDArray[np.int64], logits: Mapping[int, float], settings: Set
 class Scoring:
     """The score of each candidate, and its parts.
 
-    `lifts` and `boosts` hold the signals whose weights are fitted, before those weights. `states_standing` says which
-    of some candidates have a standing statement.
+    `lifts` and `boosts` hold the signals with their weights applied. `states_standing` says which of some candidates
+    have a standing statement.
     """
 
     def __init__(
@@ -110,41 +111,45 @@ class Scoring:
         settings: Settings,
     ) -> None:
         self._candidates, self._query, self._settings = candidates, query, settings
-        self._kinds, self._seq = Kinds(candidates), candidates.gather(lambda p: p.seq)
-        self._named = speakers.named_in(candidates, query)
-        intent, weights = query.intent, settings.weights
+        self._kinds, self._seq = kinds, seq = candidates.kept(Kinds), candidates.seq
+        named, intent = speakers.named_in(candidates, query), query.intent
 
-        self._added, relevant = self._matches()
-        self.own = own = self._added["keyword"] + self._added["vector"]
-        self._best = float(own.max())
-        self._favoured: Mask | np.bool_ = np.True_  # the entries that lifts and boosts apply to
-        if not intent.about_assistant and self._kinds.is_assistant.any():
-            self._favoured = ~self._kinds.is_assistant
+        self._added, relevant = self._matches(named)
+        self.own = own = unboosted = self._added["keyword"] + self._added["vector"]
+        self._best = own.item(own.argmax())
+        self._favoured: Mask | None = None  # the entries that lifts and boosts apply to, if not all
+        if kinds.any_assistant and not intent.about_assistant:
+            self._favoured = ~kinds.is_assistant
             discount = settings.assistant_discount_about_self if intent.about_self else settings.assistant_discount
-            self._added["assistant"] = lost = np.float32(-discount) * own * self._kinds.is_assistant
-            spared = [] if intent.for_advice else _only_answer(self._kinds, own, self._seq, settings)
+            self._added["assistant"] = lost = -discount * own * kinds.is_assistant
+            spared = [] if intent.for_advice else _only_answer(kinds, own, seq, settings)
             self.own = own = own + lost  # even a spared turn passes on no more than the rest
             lost[spared], self._favoured[spared] = 0, True
-        strong = top(own, self._seq, settings.strong_hits)
+            unboosted += lost
+        else:
+            unboosted = own.copy()
+        strong = top(own, seq, settings.strong_hits)
 
         self.lifts = self._lifts(relevant, strong, states_standing)
-        self._added |= {name: np.float32(weights[name]) * lift for name, lift in self.lifts.items()}
-        if "questions" in self.lifts:
-            np.maximum(self._added["questions"], (settings.least_kept - 1) * own, out=self._added["questions"])
         if candidates.has_claims:
-            self._added["graph"] = _graph(candidates, own, strong, settings)
+            self.lifts["graph"] = _graph(candidates, own, strong, settings)
         if query.reranked:
-            self._added["reranker"] = _reranked(self._seq, query.reranked, settings)
-        self._unboosted = functools.reduce(np.add, self._added.values())
+            self.lifts["reranker"] = _reranked(seq, query.reranked, settings)
+        for lift in self.lifts.values():
+            unboosted += lift
+        self._added |= self.lifts
+        self._unboosted = unboosted
 
-        self.boosts = self._fitted_boosts()
-        self._boosts = {name: np.float32(weights[name]) * boost for name, boost in self.boosts.items()}
-        self._boosts |= _boosts_of_policy(candidates, now, settings)
-        self.scores: Scores = self._unboosted * np.maximum(sum(self._boosts.values(), np.float32(1)), 0)
+        # In whole days, so that a repeated query gets the same scores.
+        self.boosts, factor = candidates.kept(_usual_boosts, now // DAY, intent.about_assistant, settings)
+        if asked := self._asked_boosts(named):
+            self.boosts = asked | self.boosts
+            factor = np.maximum(sum(self.boosts.values(), np.float32(1)), 0)
+        self.scores: Scores = unboosted * factor
 
         if intent.for_present or intent.for_advice:
             matches = self.scores, self._similarity, self._keywords
-            self._add(time_signals.newer_leads(candidates, self._kinds, *matches, intent, settings))
+            self._add(time_signals.newer_leads(candidates, kinds, *matches, intent, settings))
         if timeline.outdated:
             self._add(time_signals.for_what_changed(candidates, self.scores, timeline, settings))
 
@@ -152,77 +157,76 @@ class Scoring:
         self._added |= changes
         self.scores = sum(changes.values(), self.scores)
 
-    def _matches(self) -> tuple[dict[str, Scores], Mask]:
-        """The keyword and vector scores, and which entries either makes relevant."""
-        candidates, query, settings = self._candidates, self._query, self._settings
-        passage_bm25, self._keywords = candidates.bm25(query.terms, settings.bm25_k1, settings.bm25_b)
-        passage_cosines = candidates.cosines(speakers.without_their_voice(candidates, query, self._named, settings))
-        relevant = candidates.best_of_passages(passage_cosines) >= settings.similarity_floor
-        for bm25, cosines, variety in zip(passage_bm25, passage_cosines, candidates.variety(), strict=True):
-            bm25 *= variety
-            cosines *= variety
-        bm25, cosine = candidates.best_of_passages(passage_bm25), candidates.best_of_passages(passage_cosines)
+    def _if_favoured(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values if self._favoured is None else values * self._favoured
 
-        # Both signals are on absolute scales, so that a small store's noise is not stretched into a match.
-        keyword_scale = settings.keyword_weight / (self._keywords.full_match or 1)
-        self._weighted = (keyword_scale, passage_bm25), (settings.vector_weight, passage_cosines)
-        keyword = keyword_scale * bm25
-        self._similarity: Scores = np.float32(settings.vector_weight) * np.maximum(cosine, 0)
-        unreadable = self._kinds.features >= text_features.UNREADABLE
+    def _matches(self, named: Mask | None) -> tuple[dict[str, Scores], Mask]:
+        """The keyword and vector scores, and which entries either makes relevant.
+
+        Both are on absolute scales, so that a small store's noise is not stretched into a match.
+        """
+        candidates, query, settings = self._candidates, self._query, self._settings
+        self._bm25, self._keywords = candidates.bm25(query.terms, settings.bm25_k1, settings.bm25_b)
+        self._cosines = candidates.cosines(speakers.without_their_voice(candidates, query, named, settings))
+        cosine = candidates.best_of_passages(self._cosines)
+        relevant = cosine >= settings.similarity_floor
+        if candidates.variety is not None:
+            self._cosines *= candidates.variety
+            cosine = candidates.best_of_passages(self._cosines)
+        keyword = _scaled(candidates.best_of_passages(self._bm25), settings.keyword_weight)
+        self._similarity = _scaled(np.maximum(cosine, 0), settings.vector_weight)
         if query.vector is None:
-            keyword *= settings.keywords_alone
-        elif unreadable.any():
-            keyword[unreadable] *= settings.keywords_alone
+            keyword = keyword * settings.keywords_alone
+        elif self._kinds.features_seen >= text_features.UNREADABLE:
+            unreadable = self._kinds.features >= text_features.UNREADABLE
+            keyword = np.where(unreadable, keyword * settings.keywords_alone, keyword)
             self._similarity[unreadable] = relevant[unreadable] = False
-        relevant |= bm25 > 0
+        relevant[self._keywords.entry] = True
         return {"keyword": keyword, "vector": self._similarity * relevant}, relevant
 
     def _lifts(
         self, relevant: Mask, strong: Positions, states_standing: Callable[[Positions], Scores]
     ) -> dict[str, Scores]:
         candidates, kinds, settings, intent = self._candidates, self._kinds, self._settings, self._query.intent
-        own, liftable, best = self.own, relevant & self._favoured, np.float32(self._best)
-        # In a chat, what a person adds to a strong hit often shares little with the query.
-        faint = self._similarity >= settings.vector_weight * settings.similarity_floor / 2
-        in_reach = liftable | (faint & kinds.in_chat & ~kinds.is_assistant) if settings.vector_weight else liftable
+        own, best, weights = self.own, self._best, settings.weights
+        liftable = in_reach = self._if_favoured(relevant)
+        if kinds.any_chat and settings.vector_weight:
+            # In a chat, what a person adds to a strong hit often shares little with the query.
+            faint = self._similarity >= settings.vector_weight * settings.similarity_floor / 2
+            in_reach = liftable | (faint & kinds.in_chat & ~kinds.is_assistant)
         lifts = neighbours.in_conversation(
-            candidates, kinds, own, in_reach, strong, self._keywords, settings, any_reply=intent.about_assistant
+            candidates, own, in_reach, strong, self._keywords, settings, any_reply=intent.about_assistant
         )
         dated = own
         if intent.periods:
             signals = time_signals.in_periods(candidates, intent, settings)
-            stake: Scores | np.float32 = best
+            stake: NDArray[Any] | float = best
             if intent.only_a_time:
-                liftable |= (signals["date"] + signals["named date"] > 0) & self._favoured
-                best = max(best, np.float32(_LEAST_BEST))
-                stake = best * np.float32(settings.mostly_a_time)
+                liftable = liftable | self._if_favoured(signals["date"] + signals["named date"] > 0)
+                best = max(best, _LEAST_BEST)
+                stake = best * settings.mostly_a_time
             elif intent.mostly_a_time:  # the time chooses among the entries on the topic
-                stake = np.minimum(own / settings.on_topic_share, best) * np.float32(settings.mostly_a_time)
-            lifts |= {name: signal * liftable * stake for name, signal in signals.items()}
-            dated = own + sum(np.float32(settings.weights[name]) * lifts[name] for name in signals)
-        if kinds.is_loose.any():
-            near = neighbours.in_time(candidates, kinds, dated * liftable, settings)
-            lifts |= {name: signal * best for name, signal in near.items()}
+                stake = np.minimum(own / settings.on_topic_share, best) * settings.mostly_a_time
+            lifts |= {name: signal * liftable * (stake * weights[name]) for name, signal in signals.items()}
+            dated = own + sum(lifts[name] for name in signals)
+        if kinds.any_loose:
+            lifts |= neighbours.in_time(candidates, dated * liftable, best, settings)
         if intent.for_advice:
-            read = top(own * self._favoured, self._seq, settings.standing_entries)
+            read = top(self._if_favoured(own), self._seq, settings.standing_entries)
             lifts["standing"] = np.zeros_like(own)
-            lifts["standing"][read] = states_standing(read) * best
-        if not intent.for_a_question:
-            lifts["questions"] = text_features.QUESTIONS.take(kinds.features) * (liftable & kinds.is_turn) * best
+            lifts["standing"][read] = states_standing(read) * (best * weights["standing"])
+        if kinds.any_question and not intent.for_a_question:
+            lost = kinds.questions * (liftable & kinds.is_turn) * (best * weights["questions"])
+            lifts["questions"] = np.maximum(lost, (settings.least_kept - 1) * own)
         return lifts
 
-    def _fitted_boosts(self) -> dict[str, Scores]:
-        """As they multiply, none makes an irrelevant entry a hit."""
-        kinds, features = self._kinds, self._kinds.features
-        boosts = {"speaker": self._named.astype(np.float32)} if self._named.any() else {}
-        turns = kinds.is_turn & ~kinds.is_assistant
-        if turns.any():
-            length = (np.minimum(kinds.terms, _FULL_TERMS) - _USUAL_TERMS) * np.float32(1 / _FULL_TERMS)
-            boosts["substance"] = length * turns
-            if not self._query.intent.about_assistant:
-                boosts["first person"] = text_features.FIRST_PERSON.take(features) * turns
+    def _asked_boosts(self, named: Mask | None) -> dict[str, Scores]:
+        """Those that depend on the query."""
+        weights, boosts = self._settings.weights, {}
+        if named is not None:
+            boosts["speaker"] = named.astype(np.float32) * weights["speaker"]
         if self._query.intent.asks_when:
-            boosts["time"] = text_features.TELLS_TIME.take(features) * self._favoured
+            boosts["time"] = self._if_favoured((text_features.TELLS_TIME * weights["time"]).take(self._kinds.features))
         return boosts
 
     @property
@@ -239,46 +243,60 @@ class Scoring:
         weights = settings.keyword_weight + settings.vector_weight
         if self._query.vector is None or not settings.vector_weight:
             return self._best < settings.weak_below_by_keywords * weights
-        # Among more entries, one comes closer by chance.
-        floors = np.interp(math.log10(self._candidates.size), *settings.weak_floors)
-        is_distant = self._similarity.max() < floors * settings.similarity_floor * settings.vector_weight
-        return bool(is_distant) and self._best < settings.weak_below * weights
+        closest = self._similarity.item(self._similarity.argmax())
+        return self._best < settings.weak_below * weights and closest < self._candidates.kept(_weak_floor, settings)
 
     def best(self, limit: int) -> list[Choice]:
         return Selector(self._candidates, self.scores, self.own).choose(limit)
 
+    def _passage_scores(self, own: slice) -> Scores:
+        return self._settings.keyword_weight * self._bm25[own] + self._settings.vector_weight * self._cosines[own]
+
     def explain(self, chosen: Sequence[Choice], spans: Sequence[Span] = ()) -> list[Ranked]:
         """Each with its given span, or else with its best passage."""
-        candidates, best = self._candidates, np.array([choice.best for choice in chosen], np.intp)
-        boosted = (values[best] * self._unboosted[best] for values in self._boosts.values())
-        parts = [*(values[best] for values in self._added.values()), *boosted]
+        candidates, hits = self._candidates, [choice.best for choice in chosen]
+        best, names = np.array(hits, np.intp), (*self._added, *self.boosts)
+        parts = [values.take(best) for values in (*self._added.values(), *self.boosts.values())]
+        table = np.array([*parts, [choice.score for choice in chosen]], np.float64)
+        table[len(self._added) : -1] *= self._unboosted.take(best)
+        located = candidates.ids_of(best), spans or candidates.best_passages(hits, self._passage_scores)
         ranked: list[Ranked] = []
-        for choice, values in zip(chosen, np.array(parts, np.float64).round(6).T.tolist(), strict=True):
-            reasons = {name: value for name, value in zip((*self._added, *self._boosts), values, strict=True) if value}
-            if choice.lifted_by:
-                reasons[choice.lifted_by] = round(choice.score - float(self.scores[choice.best]), 6)
-            ranked.append(
-                Ranked(
-                    id=candidates.id_of(choice.best),
-                    score=round(choice.score, 6),
-                    reasons=reasons,
-                    passage=spans[len(ranked)] if spans else candidates.best_passage(choice.best, *self._weighted),
-                    repeats=[candidates.id_of(repeat) for repeat in choice.repeats[: limits.CITED_REPEATS]],
-                    corroboration=len(choice.repeats),
-                    dispute=[candidates.id_of(member) for member in choice.dispute],
-                )
-            )
+        for choice, values, entry_id, span in zip(chosen, table.round(6).T.tolist(), *located, strict=True):
+            hit, repeats, score, lifted_by, dispute = choice
+            reasons = dict(itertools.compress(zip(names, values), values))  # noqa: B905 (the last is the score)
+            if lifted_by:
+                reasons[lifted_by] = round(score - self.scores.item(hit), 6)
+            cited = list(map(candidates.id_of, repeats[: limits.CITED_REPEATS])) if repeats else []
+            rivals = list(map(candidates.id_of, dispute)) if dispute else []
+            ranked.append(Ranked(entry_id, values[-1], reasons, span, cited, len(repeats), rivals))
         return ranked
 
 
-def _boosts_of_policy(candidates: Candidates, now: int, settings: Settings) -> dict[str, Scores]:
-    weight = functools.partial(_weight, candidates, settings)
-    # In whole days, so that a repeated query gets the same scores.
-    days_old = np.maximum(now // DAY - candidates.gather(lambda p: p.day), 0)
-    boosts = {
-        "trust": weight("trust_weight") / Trust.VERIFIED.rank * candidates.gather(lambda p: p.trust),
-        "freshness": weight("freshness_weight") / (1 + days_old / weight("freshness_half_life_days")),
-    }
+def _scaled(scores: Scores, weight: float) -> Scores:
+    return scores if weight == 1 else scores * weight
+
+
+def _weak_floor(candidates: Candidates, settings: Settings) -> float:
+    """Among more entries, one comes closer by chance."""
+    floors = float(np.interp(math.log10(candidates.size), *settings.weak_floors))
+    return floors * settings.similarity_floor * settings.vector_weight
+
+
+def _usual_boosts(
+    candidates: Candidates, today: int, about_assistant: bool, settings: Settings
+) -> tuple[dict[str, Scores], Scores]:
+    """The boosts that any query gives, and their factor. As they multiply, none makes an irrelevant entry a hit."""
+    kinds, weight, boosts = candidates.kept(Kinds), functools.partial(_weight, candidates, settings), {}
+    turns = kinds.is_turn & ~kinds.is_assistant
+    if turns.any():
+        length = (np.minimum(kinds.terms, _FULL_TERMS) - _USUAL_TERMS).astype(np.float32)
+        boosts["substance"] = length * turns * (settings.weights["substance"] / _FULL_TERMS)
+        if text_features.FIRST_PERSON[kinds.features_seen] and not about_assistant:
+            first_person = text_features.FIRST_PERSON * settings.weights["first person"]
+            boosts["first person"] = first_person.take(kinds.features) * turns
+    days_old = np.maximum(today - candidates.gather(lambda p: p.day), 0)
+    boosts["trust"] = weight("trust_weight") / Trust.VERIFIED.rank * candidates.trust.astype(np.float32)
+    boosts["freshness"] = weight("freshness_weight") / (1 + days_old / weight("freshness_half_life_days"))
     if np.ndim(authority := weight("authority")):
         boosts["authority"] = authority
-    return boosts
+    return boosts, np.maximum(sum(boosts.values(), np.float32(1)), 0)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from memwarden.model import limits
 from memwarden.model.enums import Trust
 from memwarden.model.principal import Principal
 from memwarden.retrieval import turns
-from memwarden.retrieval.candidates import Candidates
+from memwarden.retrieval.candidates import candidates_of
 from memwarden.retrieval.columns import Mask
 from memwarden.retrieval.filters import Filter
 from memwarden.retrieval.intent import Query
@@ -74,27 +73,19 @@ def search(
     timeline = Timeline(
         [(partition, own.visible) for partition, own in seen], now if asked.valid_at is None else asked.valid_at
     )
-    masked, damaged, without_vector = [], [], 0
-    counts: Counter[str] = Counter()
-    closest: dict[str, list[str]] = defaultdict(list)
-    narrowed: Counter[str] = Counter()
-    narrowed_ids: dict[str, list[str]] = defaultdict(list)
+    masked, damaged, withheld, narrowed = [], [], _LeftOut({}, {}), _LeftOut({}, {})
     for (partition, own), holds in zip(seen, timeline.holds, strict=True):
         mask = asked.where.narrow(holds, partition, keyring)
         left_out = {} if mask is holds else {"where": holds & ~mask}
         if asked.min_trust:
             trusted = partition.trust.values >= asked.min_trust.rank
             left_out["min_trust"], mask = mask & ~trusted, mask & trusted
-        for name, ids in _closest(partition, {name: out for name, out in left_out.items() if out.any()}, query).items():
-            narrowed[name] += int(np.count_nonzero(left_out[name]))
-            narrowed_ids[name] = (narrowed_ids[name] + ids)[: limits.WITHHELD_IDS_PER_RULE]
+        if left_out:
+            narrowed.add(partition, {name: out for name, out in left_out.items() if out.any()}, query)
+        withheld.add(partition, own.withheld, query)
         masked.append((partition, mask))
         damaged += own.damaged
-        without_vector += int(np.count_nonzero(mask & ~partition.embedded.values))
-        for rule, ids in _closest(partition, own.withheld, query).items():
-            counts[rule] += int(np.count_nonzero(own.withheld[rule]))
-            closest[rule] = (closest[rule] + ids)[: limits.WITHHELD_IDS_PER_RULE]
-    candidates, settings = Candidates(masked), settings_of(partitions[0].policy)
+    candidates, settings = candidates_of(masked), settings_of(partitions[0].policy)
     ranked, profile, weak, inferred = [], [], False, set[str]()
     if candidates.size and (query.text or layout.profile):
         examiner = Examiner(partitions, layout.examine)
@@ -108,8 +99,8 @@ def search(
             hits, (listed, chosen) = chosen, shortlist(candidates, members, chosen, layout.profile, share)
             in_profile = {member.candidate for member in listed}
             if cut := [hit.best for hit in hits[len(chosen) :] if hit.best not in in_profile]:
-                narrowed["max_tokens"] = len(cut)
-                narrowed_ids["max_tokens"] = list(map(candidates.id_of, cut[: limits.WITHHELD_IDS_PER_RULE]))
+                narrowed.counts["max_tokens"] = len(cut)
+                narrowed.ids["max_tokens"] = list(map(candidates.id_of, cut[: limits.WITHHELD_IDS_PER_RULE]))
             profile = ranked_profile(candidates, scoring, listed)
             inferred = examiner.inferred(candidates, (member.candidate for member in listed))
         if layout.with_partners:
@@ -118,21 +109,26 @@ def search(
         for place, choice in enumerate(chosen if layout.with_partners else ()):
             if partner := turns.partner(candidates, choice.best):
                 ranked[place] = ranked[place]._replace(partner=partner)
-    left = dict(counts), dict(closest), dict(narrowed), dict(narrowed_ids)
-    return Found(ranked, profile, timeline.outdated, inferred, weak, without_vector, damaged, *left)
+    without_vector = candidates.without_vector
+    return Found(ranked, profile, timeline.outdated, inferred, weak, without_vector, damaged, *withheld, *narrowed)
 
 
-def _closest(partition: Partition, withheld: dict[str, Mask], query: Query) -> dict[str, list[str]]:
-    """For each rule, the ids of the withheld entries that have most of the query's keywords; ties go to the newest."""
-    if not withheld:
-        return {}
-    matches = partition.postings.find(np.frombuffer(b"".join(query.terms), "<u8"))
-    overlap = np.bincount(partition.owner.values[matches.passage], minlength=len(partition))
-    chosen = {}
-    for rule, mask in withheld.items():
-        positions = np.flatnonzero(mask)
-        order = overlap[positions] * len(partition) + positions
-        count = min(limits.WITHHELD_IDS_PER_RULE, len(order))
-        best = np.sort(np.partition(order, -count)[-count:])[::-1] % len(partition)
-        chosen[rule] = [partition.id_at(position) for position in best.tolist()]
-    return chosen
+class _LeftOut(NamedTuple):
+    """By the rule or the argument that left them out."""
+
+    counts: dict[str, int]
+    ids: dict[str, list[str]]
+
+    def add(self, partition: Partition, masks: dict[str, Mask], query: Query) -> None:
+        """The ids are of those that have most of the query's keywords; ties go to the newest."""
+        if not masks:
+            return
+        matches = partition.postings.find(np.frombuffer(b"".join(query.terms), "<u8"))
+        overlap = np.bincount(partition.owner.values.take(matches.passage), minlength=len(partition))
+        for rule, mask in masks.items():
+            positions = mask.nonzero()[0]
+            order = overlap.take(positions) * len(mask) + positions
+            order.partition(-(count := min(limits.WITHHELD_IDS_PER_RULE, len(order))))
+            ids = [partition.id_at(place % len(mask)) for place in sorted(order[-count:].tolist(), reverse=True)]
+            self.counts[rule] = self.counts.get(rule, 0) + len(positions)
+            self.ids[rule] = (self.ids.get(rule, []) + ids)[: limits.WITHHELD_IDS_PER_RULE]

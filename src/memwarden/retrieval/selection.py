@@ -6,6 +6,7 @@ cannot bury them. Claims that contradict each other (rivals) are returned togeth
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from memwarden.retrieval.candidates import Candidates
 from memwarden.retrieval.columns import Mask, Positions, Scores
 
 _TABLE_SIZE = 1 << 14
+_FEW = 100  # scores, which are sorted faster than narrowed down
 _UNTRUSTED_IN_A_ROW = 2
 _SHARE_TO_JUMP = 0.4  # a trusted hit needs this share of an untrusted hit's score to move ahead of it
 
@@ -30,17 +32,29 @@ class Choice(NamedTuple):
 
 def top(scores: Scores, seq: NDArray[np.int64], count: int) -> Positions:
     """The positions of the `count` best entries that score above 0, in order. Ties go to the later write."""
-    # The k-th best score of a sample is a lower bound for the k-th best of all, and far cheaper to find.
-    sample = scores[:: max(1, len(scores) // (32 * count))].copy()
-    cut = 0
-    if count < len(sample):
+    cut = 0.0
+    if len(scores) > count + _FEW:
+        # The k-th best score of a sample is a lower bound for the k-th best of all, and far cheaper to find.
+        sample = scores[:: math.isqrt(len(scores) // (8 * count)) or 1].copy()
         sample.partition(-count)
-        cut = sample[-count]
+        cut = sample.item(-count)
     chosen = (scores >= cut if cut > 0 else scores > 0).nonzero()[0]
-    if len(chosen) > 4 * count:
-        rest = scores[chosen]
-        chosen = chosen[rest >= np.partition(rest, -count)[-count]]
-    return chosen[np.lexsort((-seq[chosen], -scores[chosen]))][:count]
+    if len(chosen) > count + _FEW:
+        rest = scores.take(chosen)
+        ordered = rest.copy()
+        ordered.partition(-count)
+        chosen = chosen[rest >= ordered.item(-count)]
+    return chosen.take(np.lexsort((seq.take(chosen), scores.take(chosen)))[: -count - 1 : -1])
+
+
+def _repeated(candidates: Candidates) -> NDArray[np.int64]:
+    """The fingerprints that occur more than once, in order."""
+    ordered = np.sort(candidates.fingerprints)
+    return ordered[1:][ordered[1:] == ordered[:-1]]  # type: ignore[no-any-return]
+
+
+def _any_trusted(candidates: Candidates) -> bool:
+    return bool(candidates.trust.any())
 
 
 def _among(fingerprints: NDArray[np.int64], wanted: list[int]) -> Positions:
@@ -55,23 +69,29 @@ class Selector:
     def __init__(self, candidates: Candidates, scores: Scores, own: Scores) -> None:
         self._candidates = candidates
         self._scores, self._own = scores, own
-        self._seq = candidates.gather(lambda p: p.seq)
-        self._trust = candidates.gather(lambda p: p.trust)
-        self._fingerprints = candidates.gather(lambda p: p.fingerprint)
+        self._seq, self._trust, self._fingerprints = candidates.seq, candidates.trust, candidates.fingerprints
 
     def choose(self, limit: int) -> list[Choice]:
         chosen = self._distinct(limit)
-        if sum(not self._trust[choice.best] for choice in chosen) > _UNTRUSTED_IN_A_ROW and self._trust.any():
+        if (
+            self._candidates.kept(_any_trusted)
+            and sum([not self._trust.item(choice.best) for choice in chosen]) > _UNTRUSTED_IN_A_ROW
+        ):
             chosen = self._interleaved(chosen, self._distinct(limit, self._trust > 0))
         return (self._with_contradictions(chosen) if self._candidates.has_claims else chosen)[:limit]
 
     def _distinct(self, limit: int, leaders: Mask | None = None) -> list[Choice]:
         """The best groups of repeats. Each is led by its most trusted member and ranks as that member does."""
         seq, trust, fingerprints, scores = self._seq, self._trust, self._fingerprints, self._scores
-        running = scores.copy() if leaders is None else scores * leaders
+        running = scores if leaders is None else scores * leaders
+        best = top(running, seq, limit)
+        if self._are_unique(best):
+            return [
+                Choice(hit, [], score) for hit, score in zip(best.tolist(), scores.take(best).tolist(), strict=True)
+            ]
+        running = running.copy()
         groups: dict[int, list[int]] = {}
         while True:
-            best = top(running, seq, limit)
             best_fingerprints = fingerprints[best].tolist()
             if fresh := [fingerprint for fingerprint in best_fingerprints if fingerprint not in groups]:
                 members = _among(fingerprints, fresh)
@@ -87,6 +107,16 @@ class Selector:
                     Choice(lead, rest, float(scores[lead]))
                     for lead, *rest in map(groups.__getitem__, best_fingerprints)
                 ]
+            best = top(running, seq, limit)
+
+    def _are_unique(self, entries: Positions) -> bool:
+        """False if that is not known."""
+        if not self._candidates.is_reused:
+            return False
+        if not len(repeated := self._candidates.kept(_repeated)):
+            return True
+        own = self._fingerprints.take(entries)
+        return not np.count_nonzero(repeated.take(repeated.searchsorted(own), mode="clip") == own)
 
     def _interleaved(self, chosen: list[Choice], trusted: list[Choice]) -> list[Choice]:
         """Break up each run of untrusted hits with the next trusted one, if that scores well enough."""

@@ -21,25 +21,35 @@ def _name_terms(speaker: str | None) -> list[bytes]:
     return [] if (speaker or "").lower() in _ROLES else split_terms(text_terms(speaker or ""))
 
 
-def named_in(candidates: Candidates, query: Query) -> Mask:
-    def named(speaker: str | None) -> bool:
+def _all_name_terms(candidates: Candidates) -> set[bytes]:
+    speakers = (speaker for partition in candidates.partitions for speaker in partition.speaker.distinct)
+    return {term for speaker in speakers for term in _name_terms(speaker)}
+
+
+def named_in(candidates: Candidates, query: Query) -> Mask | None:
+    """None if the query names nobody who has a visible entry."""
+
+    def is_named(speaker: str | None) -> bool:
         return any(query.terms.get(term) == 1 for term in _name_terms(speaker))
 
-    return candidates.gather(lambda partition: partition.speaker.where(named))
+    if candidates.kept(_all_name_terms).isdisjoint(query.terms):
+        return None
+    named = candidates.gather(lambda partition: partition.speaker.where(is_named))
+    return named if named.any() else None
 
 
 def without_their_voice(
-    candidates: Candidates, query: Query, named: Mask, settings: Settings
+    candidates: Candidates, query: Query, named: Mask | None, settings: Settings
 ) -> NDArray[np.int8] | None:
     """The query's vector, less a share of the average vector of the speakers that it names.
 
     A name in a query pulls its vector towards everything that this speaker says, and most of all towards greetings.
     """
-    theirs = named.nonzero()[0]
-    if query.vector is None or not len(theirs):
+    if query.vector is None or named is None:
         return query.vector
+    theirs = named.nonzero()[0]
     if len(theirs) > (count := settings.voice_entries):
-        seq = candidates.gather(lambda p: p.seq).take(theirs)
+        seq = candidates.seq.take(theirs)
         # The last ones are nearly always the latest, which leaves little to sort.
         late = (seq >= seq[-count:].min()).nonzero()[0]
         theirs = np.sort(theirs[late[seq[late].argsort()[-count:]]])

@@ -22,7 +22,7 @@ _STEP = 0.001  # enough to order entries that take one score
 
 def in_periods(candidates: Candidates, intent: Intent, settings: Settings) -> dict[str, Scores]:
     """The signals "date", "near date" and "named date", from 0 to 1."""
-    at, periods = candidates.gather(lambda p: p.at), intent.periods
+    at, periods = candidates.at, intent.periods
     first, last = int(at.min()) - _FAR_DAYS * DAY, int(at.max()) + _FAR_DAYS * DAY
     inside, apart = np.zeros(len(at), np.bool_), np.full(len(at), np.inf, np.float32)
     for start, end in (period for period in periods if period[0] < last and period[1] > first):
@@ -51,7 +51,7 @@ def for_what_changed(
 ) -> dict[str, Scores]:
     """Outdated evidence gives its score to what is true now, and keeps a share, so it always ranks below that."""
     outdated, current = np.zeros((2, len(scores)), np.float32)
-    stale, seq = candidates.with_ids(timeline.outdated), candidates.gather(lambda p: p.seq)
+    stale, seq = candidates.with_ids(timeline.outdated), candidates.seq
     outdated[stale] = (settings.outdated_share - 1) * scores[stale]
     for entry in stale[top(scores[stale], seq[stale], settings.strong_hits)].tolist():
         newer = candidates.with_ids(set(timeline.current_for(candidates.id_of(entry))) - timeline.outdated)
@@ -72,14 +72,10 @@ def newer_leads(
 
     It only reorders the first few hits, and never lifts an entry above a more trusted one.
     """
-    first = np.sort(top(scores, candidates.gather(lambda p: p.seq), settings.reordered_hits))
+    first = np.sort(top(scores, candidates.seq, settings.reordered_hits))
     if len(first) < 2:
         return {}
-    own, at, trust = (
-        scores[first],
-        candidates.gather(lambda p: p.at)[first],
-        candidates.gather(lambda p: p.trust)[first],
-    )
+    own, at, trust = scores[first], candidates.at[first], candidates.trust[first]
     share = settings.lead_share_when_stated if intent.for_present == 1 or intent.for_advice else settings.lead_share
     states = ~kinds.is_assistant[first] & (text_features.QUESTIONS[kinds.features[first]] < 1)
     apart = kinds.is_loose[first] | (kinds.threads[first] != kinds.threads[first, None])
@@ -87,7 +83,7 @@ def newer_leads(
     ahead = states & apart & (at > at[:, None]) & (own >= share * own[:, None]) & (trust >= trust[:, None])
     if not ahead.any():
         return {}
-    has = candidates.having(keywords, first)
+    has = candidates.having(keywords, first)[0][1:]
     same = (has >= has[:, None]).all(axis=2)  # by the query's words
     has_vector = candidates.gather(lambda p: p.embedded)[first] & (kinds.features[first] < text_features.UNREADABLE)
     if has_vector.any():

@@ -61,7 +61,7 @@ def note_recall(
 def _as_before(before: Transaction, partition: Partition) -> Partition:
     """A view of the index under the earlier policy. What a search writes to is copied, so the caller's is untouched."""
     earlier = copy.copy(partition)
-    earlier.policy, earlier.decided = before.policy, {}
+    earlier.policy, earlier.decided, earlier.searched = before.policy, {}, []
     earlier.profile, earlier.expires_at = copy.deepcopy(partition.profile), copy.deepcopy(partition.expires_at)
     if partition.policy.for_subject(partition.subject).schedules != before.policy.schedules or partition.policy.canary:
         for position in np.flatnonzero(expired(partition.expires_at.values, before.now) & partition.alive.values):
