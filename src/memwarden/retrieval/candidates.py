@@ -158,6 +158,10 @@ class Candidates:
         return self.size and self.size - int(np.count_nonzero(self.gather(lambda p: p.embedded)))
 
     @functools.cached_property
+    def deferred(self) -> int:
+        return self.without_vector and int(np.count_nonzero(self.gather(lambda p: p.deferred)))
+
+    @functools.cached_property
     def variety(self) -> Scores | None:
         """Of each passage; None if none is stuffed with repeats."""
         variety = self._of_passages(lambda p: p.variety)

@@ -33,7 +33,7 @@ from memwarden.retrieval.index_record import IndexRecord
 from memwarden.retrieval.keywords import TERM_BYTES
 from memwarden.retrieval.postings import Postings
 from memwarden.retrieval.profile_facts import UNREAD, ProfileColumn
-from memwarden.storage.tables import entries
+from memwarden.storage.tables import deferred, entries
 from memwarden.storage.tables.entries import EncryptedEntry, Row
 from memwarden.storage.tables.expiry import expiry_of
 from memwarden.storage.tenant import TenantDb
@@ -86,6 +86,7 @@ class Partition:
         self.ids = GrowingArray("S36")
         self.alive = GrowingArray(np.bool_)
         self.embedded = GrowingArray(np.bool_)
+        self.deferred = GrowingArray(np.bool_)  # its vector is still to come
         self.seq = GrowingArray(np.int64)
         self.at = GrowingArray(np.int64)
         self.day = GrowingArray(np.float32)  # of `at`
@@ -187,6 +188,7 @@ class Partition:
         self.ids.extend([row.id for row in rows])
         self.alive.extend(np.ones(len(rows)))
         self.embedded.extend(usable)
+        self.deferred.extend([bool(row.marks and deferred.mark_of(row)) for row in rows])
         self.seq.extend([row.seq for row in rows])
         self.at.extend([row.at for row in rows])
         self.day.extend(self.at.values[first_entry:] // DAY)

@@ -49,6 +49,7 @@ class Found(NamedTuple):
     inferred: set[str]  # the claims that an agent drew from the user's own words
     weak: bool
     without_vector: int  # of the entries that were searched
+    deferred: int  # of those, the ones whose vectors are still to come
     damaged: list[str]
     withheld_counts: dict[str, int]  # by rule
     withheld_ids: dict[str, list[str]]  # by rule, those closest to the query
@@ -109,8 +110,8 @@ def search(
         for place, choice in enumerate(chosen if layout.with_partners else ()):
             if partner := turns.partner(candidates, choice.best):
                 ranked[place] = ranked[place]._replace(partner=partner)
-    without_vector = candidates.without_vector
-    return Found(ranked, profile, timeline.outdated, inferred, weak, without_vector, damaged, *withheld, *narrowed)
+    lacking = candidates.without_vector, candidates.deferred
+    return Found(ranked, profile, timeline.outdated, inferred, weak, *lacking, damaged, *withheld, *narrowed)
 
 
 class _LeftOut(NamedTuple):

@@ -17,7 +17,7 @@ from memwarden.model import limits
 from memwarden.model.errors import MemwardenError, Unavailable
 from memwarden.model.label import STORE_TENANT
 from memwarden.model.times import DAY, SECOND
-from memwarden.operations.admin import index_rebuild, scheduled_consolidation
+from memwarden.operations.admin import deferred_vectors, index_rebuild, scheduled_consolidation
 from memwarden.operations.admin.scheduled_jobs import ScheduledJobs
 from memwarden.operations.review import anomalies
 from memwarden.storage.locks import Latch
@@ -46,6 +46,7 @@ class Scheduler:
         self._consolidation: threading.Thread | None = None
         # A command that ends in a moment would only send a request and leave.
         self._consolidates_from = time.monotonic() + limits.HEARTBEAT_SECONDS
+        self.vectors = deferred_vectors.Worker(self.report_failed_job)
         _open.add(runtime)
         threading.Thread(target=self._beat_until_closed, name="memwarden-heartbeat", daemon=True).start()
         self._jobs = threading.Thread(target=self._run_jobs_until_closed, name="memwarden-retention", daemon=True)
@@ -113,6 +114,7 @@ class Scheduler:
         if runtime is None or runtime.failure:
             return
         self._consolidate_if_due(runtime)  # the leader may have no model
+        self.vectors.start_if_needed(runtime)  # likewise
         if not runtime.storage.database.leads():
             return
         runtime.time.handle_rollback()
@@ -164,6 +166,7 @@ class Scheduler:
         # A program that lives for a moment still gives the jobs a little time.
         self._jobs_deadline = time.monotonic() + limits.CLOSING_SECONDS
         self._jobs_closing.set()
+        self.vectors.close()
         _wait_for(self._jobs)
         _wait_for(self._consolidation)  # it stops waiting for the model, and gives up its lease
         with self._heartbeat_lock:

@@ -170,9 +170,11 @@ def _open(tx: Transaction, ids: list[str], snapshot: Snapshot, view: View = View
 def _degradations(call: Call, found: Found, failure: str | None, *, vectors_used: bool) -> Iterator[str]:
     if failure:
         yield f"keywords only: {failure}"
-    if vectors_used and found.without_vector:
+    if vectors_used and found.deferred:
+        yield f"entries whose vectors are still to come, found by keyword only: {found.deferred}"
+    if vectors_used and (lacking := found.without_vector - found.deferred):
         unless = ", unless the policy keeps them from the hosted embedder" * call.runtime.embedder.is_hosted
-        yield f"entries with no vector from this model: {found.without_vector}; run `memwarden reindex`{unless}"
+        yield f"entries with no vector from this model: {lacking}; run `memwarden reindex`{unless}"
     if found.damaged:
         yield f"damaged entries left out: {len(found.damaged)}; run `memwarden doctor`"
 

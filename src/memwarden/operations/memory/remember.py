@@ -57,6 +57,7 @@ def store(call: Call, plan_all: Callable[[Planner], list[Planned]], as_given: Se
 
     def commit(tx: Transaction) -> list[Written] | dict[int, _Wanted]:
         plans = plan_all(Planner(tx, screener))
+        indexing.defer(tx, plans)
         # Since the embedding, a tombstone may have run out, or a new policy may have changed what is stored.
         return unprepared(tx, plans) or writer.write_plans(tx, plans, prepared)
 
@@ -75,7 +76,7 @@ def _prepare(call: Call, wanted: dict[int, _Wanted]) -> dict[int, Prepared]:
     prepared: dict[int, Prepared] = {}
     for embedded in {embedded for _, embedded in wanted.values()}:
         drafts = {number: draft for number, (draft, own) in wanted.items() if own == embedded}
-        made = indexing.prepare(call.runtime, list(drafts.values()), embed=embedded)
+        made = indexing.prepare_for(call, list(drafts.values()), embed=embedded)
         prepared.update(zip(drafts, made, strict=True))
         if any(record.misfits for record in made):
             call.runtime.warn_once(f"An entry does not seem {language.MISFIT}.")
