@@ -5,11 +5,14 @@ from __future__ import annotations
 import itertools
 import os
 import threading
+import weakref
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
 
-from memwarden.model import limits
+from memwarden.model import limits, pacing
 from memwarden.model.enums import ANY, SHARED, Subject
 from memwarden.model.errors import IntegrityError, InvalidInput
 from memwarden.policy.policy import Policy
@@ -19,14 +22,36 @@ from memwarden.storage.tables.entries import EncryptedEntry
 from memwarden.storage.tables.keyring import Name
 from memwarden.storage.tenant import TenantDb, rollback_detected
 
-_CHUNK_ROWS = 4_096
+T = TypeVar("T")
+Read = Callable[[str], AbstractContextManager[TenantDb]]  # begins a snapshot of a tenant
+
+_CHUNK_ROWS = 1_024
 _DEAD_ROWS_KEPT = 1_024
+_ROWS_UNDER_LOCK = 1_000  # a larger partition is built while the tenant's other callers go on
+_may_interrupt = ContextVar("may_interrupt", default=False)
+
+
+class _NotLoaded(Exception):
+    """Takes a search out of its lock and its snapshot, so that `Cache.searching` can build what it lacks."""
+
+    def __init__(self, subject: Subject, large: list[Subject], policy: Policy, model: str | None) -> None:
+        super().__init__()
+        self.subject, self.large, self.policy, self.model = subject, large, policy, model
 
 
 def _chunks(found: Iterable[EncryptedEntry]) -> Iterator[list[EncryptedEntry]]:
     rest = iter(found)
     while chunk := list(itertools.islice(rest, _CHUNK_ROWS)):
         yield chunk
+        if len(chunk) == _CHUNK_ROWS:
+            pacing.give_way()
+
+
+def _announced(lock: threading.Lock) -> threading.Lock:
+    """For a `with` statement that may have to wait."""
+    if lock.locked():
+        pacing.before_waiting()
+    return lock
 
 
 class TenantIndex:
@@ -107,20 +132,42 @@ class TenantIndex:
         If `model` is None, vectors are not needed, so a partition that was built for any model will do.
         """
         self.refresh(db)
-        return [self._partition(db, searched_subject, policy, model) for searched_subject in searched(subject)]
+        subjects = searched(subject)
+        self.touched += subjects
+        if missing := [own for own in subjects if not self.has(own, policy, model)]:
+            for own in missing:
+                self.partitions.pop(own, None)
+            if _may_interrupt.get() and (large := [own for own in missing if _is_large(db, own)]):
+                raise _NotLoaded(subject, large, policy, model)
+            for own in missing:
+                self.build(db, own, policy, model)
+        return [self.partitions[own] for own in subjects]
 
-    def _partition(self, db: TenantDb, subject: Subject, policy: Policy, model: str | None) -> Partition:
+    def has(self, subject: Subject, policy: Policy, model: str | None) -> bool:
         partition = self.partitions.get(subject)
-        if partition is None or partition.policy is not policy or model not in (None, partition.model):
-            self.partitions.pop(subject, None)
-            partition = Partition(subject, policy, model)
-            for chunk in _chunks(entries.scan(db, "material", subject)):
-                partition.add(db, chunk)
-            self.partitions[subject] = partition
-            if isinstance(subject, str) and (token := db.keyring.find(Name.SUBJECT, subject)):
-                self._loaded[token] = subject
-        self.touched.append(subject)
-        return partition
+        return partition is not None and partition.policy is policy and model in (None, partition.model)
+
+    def build(self, db: TenantDb, subject: Subject, policy: Policy, model: str | None) -> None:
+        """In the snapshot of the last `refresh`."""
+        partition = Partition(subject, policy, model)
+        for chunk in _chunks(entries.scan(db, "material", subject)):
+            partition.add(db, chunk)
+        self.partitions[subject] = partition
+        if isinstance(subject, str) and (token := db.keyring.find(Name.SUBJECT, subject)):
+            self._loaded[token] = subject
+
+    def adopt(self, db: TenantDb, other: TenantIndex) -> None:
+        """Take over the partitions of an index that was built in an earlier snapshot."""
+        self.refresh(db)
+        other.refresh(db)
+        for partition in other.partitions.values():
+            partition.scrub()  # upkeep may have come and gone since an erasure
+        self._loaded |= other._loaded
+        self.partitions |= other.partitions
+
+
+def _is_large(db: TenantDb, subject: Subject) -> bool:
+    return db.change > _ROWS_UNDER_LOCK and entries.has_more_than(db, subject, _ROWS_UNDER_LOCK)
 
 
 def searched(subject: Subject) -> list[Subject]:
@@ -139,6 +186,7 @@ class Cache:
         self._lock = threading.Lock()
         self._tenants: dict[str, TenantIndex] = {}
         self._sizes: OrderedDict[tuple[str, Subject], int] = OrderedDict()  # least recently used first
+        self._building = weakref.WeakValueDictionary[tuple[str, Subject], threading.Lock]()
         self.nbytes = 0
 
     def tenants(self) -> list[str]:
@@ -149,11 +197,41 @@ class Cache:
     def tenant(self, tenant: str) -> Iterator[TenantIndex]:
         with self._lock:
             index = self._tenants.setdefault(tenant, TenantIndex())
-        with index.lock:
+        with _announced(index.lock):
             try:
                 yield index
             finally:
                 self._account(tenant, index)
+
+    def searching(self, tenant: str, read: Read, search: Callable[[], T]) -> T:
+        """Run a function that calls `TenantIndex.load`. If that lacks a large partition, build it and run it again.
+
+        Meanwhile this holds no lock of the tenant's, and other callers that lack the same partition hold no snapshot.
+        """
+        token = _may_interrupt.set(True)
+        try:
+            return search()
+        except _NotLoaded as missing:
+            asked, large, policy, model = missing.subject, missing.large, missing.policy, missing.model
+        finally:
+            _may_interrupt.reset(token)
+        for subject in large:
+            with self._lock:
+                index = self._tenants.setdefault(tenant, TenantIndex())
+                building = self._building.setdefault((tenant, subject), threading.Lock())
+            with _announced(building):
+                if index.has(subject, policy, model):
+                    continue
+                built = TenantIndex()
+                with read(tenant) as db:
+                    built.refresh(db)
+                    built.build(db, subject, policy, model)
+                with read(tenant) as db:  # so that little is left to apply under the lock
+                    built.refresh(db)
+                with self.tenant(tenant) as index, read(tenant) as db:
+                    index.touched += searched(asked)
+                    index.adopt(db, built)
+        return search()  # which builds under the lock what has been evicted or outdated since, and so always ends
 
     def _account(self, tenant: str, index: TenantIndex) -> None:
         """Evict down to the cap, but never what was just used: a partition larger than the cap still has to serve."""

@@ -10,6 +10,7 @@ from memwarden.contract.decisions import decide_request
 from memwarden.contract.review import KEPT_FROM_EMBEDDER, may_query_leave, query_classification
 from memwarden.contract.views import View
 from memwarden.engine import indexing, reader
+from memwarden.engine.searching import uses_index
 from memwarden.engine.transaction import Call, Transaction
 from memwarden.model import limits
 from memwarden.model.entry import Hit, Recall
@@ -106,6 +107,7 @@ def _reranked(call: Call, request: Request, query: Query, model: str | None) -> 
         raise _NotReranked(error) from None
 
 
+@uses_index
 def _search(call: Call, request: Request, query: Query, model: str | None) -> Snapshot:
     room = Room.measured(request.max_tokens or 0, call.runtime.count_tokens) if request.with_profile else None
     with call.runtime.cache.tenant(call.tenant) as index, call.read() as tx:

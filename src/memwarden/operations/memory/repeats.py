@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from memwarden.contract.views import View
 from memwarden.engine import reader
+from memwarden.engine.searching import uses_index
 from memwarden.engine.transaction import Call, Transaction
 from memwarden.model.endings import endings_of
 from memwarden.model.errors import IntegrityError
@@ -54,6 +55,7 @@ def _passes(tx: Transaction, entry_id: str, where: Filter) -> bool:
         return False
 
 
+@uses_index
 def search(call: Call, entry_id: str, where: Filter) -> Leads:
     """Ask the index before the write begins, so that loading it holds up no writer."""
     with call.runtime.cache.tenant(call.tenant) as index, call.read() as tx:

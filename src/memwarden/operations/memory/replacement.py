@@ -10,6 +10,7 @@ from memwarden.contract.replacement import Outcome, Said, Side
 from memwarden.contract.views import View
 from memwarden.engine import grounds, reader
 from memwarden.engine.reader import Visible
+from memwarden.engine.searching import uses_index
 from memwarden.engine.transaction import Call, Transaction
 from memwarden.engine.write_plan import Planned
 from memwarden.model.draft import Draft
@@ -28,6 +29,7 @@ class Leads(NamedTuple):
     change: int
 
 
+@uses_index
 def search(call: Call, asked: Draft) -> Leads:
     """Ask the index before the write begins, so that loading it holds up no writer."""
     with call.runtime.cache.tenant(call.tenant) as index, call.read() as tx:

@@ -299,6 +299,16 @@ def scan(
     return _select(db, part, f"e.subject = ? AND {rest}", (token, *arguments), "entries_by_subject")
 
 
+def has_more_than(db: TenantDb, subject: Subject, count: int) -> bool:
+    """Would `scan` find more entries than that?"""
+    source, arguments = "entries WHERE tenant = ?", list[object]((db.tenant,))
+    if subject is not ANY:
+        source = "entries INDEXED BY entries_by_subject WHERE tenant = ? AND subject = ?"
+        arguments.append(db.keyring.find(Name.SUBJECT, subject) if isinstance(subject, str) else SHARED_TOKEN)
+    sql = f"SELECT seq FROM {source} ORDER BY seq LIMIT 1 OFFSET ?"
+    return db.connection.execute(sql, (*arguments, count)).fetchone() is not None
+
+
 def pages(db: TenantDb, part: str) -> Iterator[list[EncryptedEntry]]:
     """All of the tenant's entries. No query stays open between pages, so the caller may change rows."""
     after = 0
