@@ -8,7 +8,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, MutableSequence, Sequence
 from typing import TYPE_CHECKING, Any
 
 from memwarden.model import errors
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
 
 BUCKET_SECONDS = (1e-5, 5e-5, 2.5e-4, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 10, 60)
+TIMING_WIDTH = len(BUCKET_SECONDS) + 2
 
 
 def histogram(of: Series, bounds: Iterable[float], counts: Iterable[float], total: float) -> Values:
@@ -31,12 +32,24 @@ def histogram(of: Series, bounds: Iterable[float], counts: Iterable[float], tota
     return values | {Series(f"{of.name}_count", of.labels): below, Series(f"{of.name}_sum", of.labels): total}
 
 
+class Rows:
+    """Where a meter keeps its numbers. A counter's or a gauge's row has one; a timing's has its buckets and its sum."""
+
+    def __init__(self) -> None:
+        self.own: dict[Series, MutableSequence[float]] = {}
+
+    def add(self, of: Series, width: int) -> MutableSequence[float]:
+        return self.own.setdefault(of, [0.0] * width)
+
+    def every(self) -> Iterable[tuple[Series, Sequence[float]]]:
+        return self.own.items()
+
+
 class Meter:
     def __init__(self) -> None:
         self.on = False
+        self.rows = Rows()
         self._lock = threading.Lock()
-        self._counts = at_zero("memory_logged_alerts_total")
-        self._timings: dict[Series, list[float]] = {}  # a count for each bucket, and then the sum
 
     def start(self) -> None:
         self.on = True
@@ -49,21 +62,26 @@ class Meter:
 
     def count(self, counter: Series, amount: int = 1) -> None:
         with self._lock:
-            self._counts[counter] = self._counts.get(counter, 0) + amount
+            (self.rows.own.get(counter) or self.rows.add(counter, 1))[0] += amount
+
+    def set(self, gauge: Series, value: float) -> None:
+        with self._lock:
+            (self.rows.own.get(gauge) or self.rows.add(gauge, 1))[0] = value
 
     def time(self, timing: Series, began: float) -> None:
         seconds = time.perf_counter() - began
         with self._lock:
-            if (buckets := self._timings.get(timing)) is None:
-                buckets = self._timings[timing] = [0.0] * (len(BUCKET_SECONDS) + 2)
+            buckets = self.rows.own.get(timing) or self.rows.add(timing, TIMING_WIDTH)
             buckets[bisect.bisect_left(BUCKET_SECONDS, seconds)] += 1
             buckets[-1] += seconds
 
     def values(self) -> Values:
+        """Summed over every process that shares the rows."""
+        values = at_zero("memory_logged_alerts_total")
         with self._lock:
-            values = dict(self._counts)
-            for timing, buckets in self._timings.items():
-                values |= histogram(timing, BUCKET_SECONDS, buckets[:-1], buckets[-1])
+            for of, row in self.rows.every():
+                found = {of: row[0]} if len(row) == 1 else histogram(of, BUCKET_SECONDS, row[:-1], row[-1])
+                values |= {name: values.get(name, 0) + value for name, value in found.items()}
         return values
 
 

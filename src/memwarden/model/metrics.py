@@ -57,12 +57,13 @@ METRICS = {
     # Not shown to a principal with a tenant
     "memory_store_up": ("gauge", "1 if the store answered."),
     "memory_storage_bytes": ("gauge", "The space that the database uses."),
-    "memory_cache_bytes": ("gauge", "The size of this process's index."),
-    "memory_call_seconds": ("histogram", "This process's calls on a handle, by operation."),
+    "memory_cache_bytes": ("gauge", "The size of the search index, in all workers."),
+    "memory_call_seconds": ("histogram", "This service's calls on a handle, by operation."),
     "memory_call_errors_total": ("counter", "Those that raised, by the error's class."),
     "policy_decision_seconds": ("histogram", "The time that the contract took to allow or deny a request."),
-    "memory_http_request_seconds": ("histogram", "This process's HTTP requests, by route."),
+    "memory_http_request_seconds": ("histogram", "This service's HTTP requests, by route."),
     "memory_http_responses_total": ("counter", "Its responses, by status code."),
-    "memory_logged_alerts_total": ("counter", "Alerts that this process logged as they happened, by event."),
+    "memory_logged_alerts_total": ("counter", "Alerts that this service logged as they happened, by event."),
     "memory_webhook_deliveries_total": ("counter", "Webhook messages, by outcome: sent, failed or dropped."),
+    "memory_worker_failures_total": ("counter", "Workers that ended unasked, or failed to start in another's place."),
 }

@@ -41,13 +41,16 @@ def serve(
     drain_seconds: Annotated[
         int, typer.Option(min=1, help="How long calls under way may take after SIGTERM.")
     ] = limits.DRAIN_SECONDS,
+    workers: Annotated[
+        int, typer.Option(min=1, max=limits.WORKERS, help="Processes that answer calls. Each uses about one core.")
+    ] = 1,
 ) -> None:
     """Serve every handle over HTTP, until SIGTERM or Ctrl-C."""
     if call.tenant is not None:
         raise InvalidInput("--tenant: the service serves every tenant. Limit a token to one instead.")
     try:
-        from memwarden.interfaces.http.server import serve_project
         from memwarden.interfaces.http.service import Settings
+        from memwarden.interfaces.http.supervisor import serve_project
     except ImportError as error:
         raise Unavailable(
             f"Serving needs an extra ({error.name} is missing). In memwarden's folder run: pip install '.[server]'"
@@ -61,6 +64,7 @@ def serve(
         max_body_bytes=max_body_mib * 1024 * 1024,
         rate_limit=rate_limit,
         drain_seconds=drain_seconds,
+        workers=workers,
     )
     serve_project(call.project(), settings)
 

@@ -13,6 +13,9 @@ from memwarden.interfaces.console import app as console
 from memwarden.interfaces.http import health, middleware, observing, routes, sync_routes
 from memwarden.interfaces.http.service import Service
 
+if _HAS_MCP := bool(find_spec("mcp")):  # an extra of its own, imported before the workers are forked
+    from memwarden.interfaces.mcp import streamable
+
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -39,9 +42,7 @@ def create_app(service: Service) -> FastAPI:
     health.install(app, service)
     sync_routes.install(app, service)
     console.install(app, service)
-    if find_spec("mcp"):  # an extra of its own
-        from memwarden.interfaces.mcp import streamable
-
+    if _HAS_MCP:
         streamable.install(app, service)
     observing.install(app, service)  # last, so that it sees every request
     return app

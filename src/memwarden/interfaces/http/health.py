@@ -19,8 +19,8 @@ log = logging.getLogger("memwarden")
 class _Probe:
     """However many ask, and however long a dependency hangs, one check runs at a time."""
 
-    def __init__(self, require: Callable[[], None], state: str) -> None:
-        self._require, self._state = require, state
+    def __init__(self, service: Service, require: Callable[[], None], state: str) -> None:
+        self._service, self._require, self._state = service, require, state
         self._check: asyncio.Future[bool] | None = None
         self._checked_at = 0.0
 
@@ -38,13 +38,15 @@ class _Probe:
         if self._check is None or (self._check.done() and time.monotonic() >= self._checked_at + limits.READY_SECONDS):
             self._check = asyncio.ensure_future(asyncio.to_thread(self._run_check))
         done, _ = await asyncio.wait([self._check], timeout=limits.READY_WAIT_SECONDS)
+        if self._service.is_draining:
+            raise Unavailable(f"The service is not {self._state}, because it is stopping.")
         if not (done and done.pop().result()):
             raise Unavailable(f"The service is not {self._state}. Its log and `memwarden doctor` say why.")
         return {"status": self._state}
 
 
 def install(app: FastAPI, service: Service) -> None:
-    ready, serving = _Probe(service.check_ready, "ready"), _Probe(service.check_serving, "serving")
+    ready, serving = _Probe(service, service.check_ready, "ready"), _Probe(service, service.check_serving, "serving")
 
     @app.get("/healthz", tags=["health"], operation_id="healthz")
     async def healthz() -> dict[str, str]:

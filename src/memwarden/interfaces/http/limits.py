@@ -2,9 +2,9 @@
 
 BODY_MIB = 16  # the default of --max-body-mib
 SMALL_BODY_BYTES = 64 * 1024  # a longer body's token is checked before it is read too, which counts as a call
-CALLS_PER_SECOND = 1_000  # the default of --rate-limit: of one principal, in one process
+CALLS_PER_SECOND = 1_000  # the default of --rate-limit: of one principal, in all workers together
 BURST_SECONDS = 2  # a principal may save up this many seconds of calls
-RATE_LIMITED_PRINCIPALS = 100_000  # the most token buckets kept
+RATE_LIMITED_PRINCIPALS = 2**17  # the most token buckets kept
 WORKER_THREADS = 16
 TURN_SECONDS = 0.05  # the longest that a CPU-bound call keeps others from starting
 TURN_CHECK_SECONDS = 0.004  # between two checks of whether that call still uses the CPU
@@ -16,6 +16,14 @@ READY_SECONDS = 1  # how long a probe reuses its last answer
 READY_WAIT_SECONDS = 5  # a probe fails if its check takes longer
 DRAIN_SECONDS = 25  # the default of --drain-seconds; Kubernetes kills after 30
 KEEP_ALIVE_SECONDS = 75  # longer than common proxies keep an idle connection
+
+WORKERS = 256
+RESTART_SECONDS = 1  # between two starts of one worker
+SILENT_SECONDS = 3  # a worker whose event loop has stood still for so long is given no new connection
+STUCK_SECONDS = 60  # and after so long it is replaced
+CLOSING_SECONDS = 15  # that a worker has after --drain-seconds to close its store, before it is killed
+METER_ROWS = 2_048  # of one worker; the routes, operations and statuses make about 400
+SHARED_HITS = 2**18  # places for the hits that any worker has lately given
 
 JWT_CHARS = 16 * 1024
 JWT_LEEWAY_SECONDS = 30

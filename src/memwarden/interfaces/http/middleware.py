@@ -18,12 +18,15 @@ from memwarden.interfaces.monitoring.requests import PROBES
 from memwarden.model import validation
 from memwarden.model.errors import Denied, InvalidInput, MemwardenError, Unavailable
 
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
 def problem_response(error: MemwardenError, status: int | None = None) -> Response:
     problem = problems.describe(error, status)
-    return Response(json.dumps(problem), problem["status"], _HEADERS.get(problem["status"]), problems.MEDIA_TYPE)
+    headers = _HEADERS.get(problem["status"])
+    if isinstance(error, problems.RateLimited):
+        headers = {"Retry-After": str(error.retry_seconds)}
+    return Response(json.dumps(problem), problem["status"], headers, problems.MEDIA_TYPE)
 
 
 async def _answer(request: Request, error: Exception) -> Response:

@@ -16,8 +16,10 @@ from memwarden.interfaces.monitoring.requests import Observed
 from memwarden.interfaces.monitoring.watcher import Watcher
 from memwarden.model.alerts import ALERTS
 from memwarden.model.errors import PolicyError
-from memwarden.model.metrics import METRICS
+from memwarden.model.metrics import METRICS, series
 from memwarden.operations.admin.metrics import scrape
+
+WORKER_FAILURES = series("memory_worker_failures_total")
 
 
 def _require_declared(observability: dict[str, Any]) -> None:
@@ -33,7 +35,8 @@ def _require_declared(observability: dict[str, Any]) -> None:
 def install(app: FastAPI, service: Service) -> None:
     _require_declared(service.runtime.policy().document["observability"])
     meter.start()
-    watcher = Watcher(service.runtime)
+    meter.count(WORKER_FAILURES, 0)
+    watcher = Watcher(service.runtime, reports=service.reports_alerts)
 
     async def metrics(principal: Caller) -> Response:
         text = await service.run(lambda: exposition.text_of(scrape(service.runtime, principal)))

@@ -48,7 +48,7 @@ class TooLarge(InvalidInput):
 
 
 class RateLimited(Unavailable):
-    pass
+    retry_seconds = 1
 
 
 _SUBCLASS_STATUS: dict[type, int] = {TooLarge: 413, RateLimited: 429, NotSetUp: 409}

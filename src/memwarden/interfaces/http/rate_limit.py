@@ -1,32 +1,48 @@
-"""Limits each principal's calls per second, with a token bucket."""
+"""Limits each principal's calls per second, with a token bucket that forked workers share."""
 
 from __future__ import annotations
 
+import math
+import mmap
 import threading
 import time
 from collections.abc import Hashable
+from contextlib import AbstractContextManager
 
 from memwarden.interfaces.http import limits
 from memwarden.interfaces.http.problems import RateLimited
 
+_CHOICES = 8  # of a place in the table, for one principal
+
 
 class RateLimiter:
-    def __init__(self, per_second: float) -> None:
+    """A bucket is one number: the time at which it will be full again. So a bucket that is full needs no place."""
+
+    def __init__(self, per_second: float, lock: AbstractContextManager[object] | None = None) -> None:
         self._per_second = per_second
         self._burst = max(1.0, per_second * limits.BURST_SECONDS)
-        self._buckets: dict[Hashable, tuple[float, float]] = {}  # the least recently used is first
-        self._lock = threading.Lock()
+        self._owners = memoryview(mmap.mmap(-1, 8 * limits.RATE_LIMITED_PRINCIPALS)).cast("q")
+        self._full_at = memoryview(mmap.mmap(-1, 8 * limits.RATE_LIMITED_PRINCIPALS)).cast("d")
+        self._lock = lock or threading.Lock()
 
-    def spend(self, who: Hashable) -> None:
-        """Count one call, or raise RateLimited if the bucket is empty."""
+    def spend(self, who: Hashable, calls: float = 1) -> None:
+        """Count so many calls, or raise RateLimited if the bucket lacks even one. A costly call leaves it in debt."""
+        owner = hash(who)  # a forked process hashes as its parent does
+        first = owner % (len(self._owners) - _CHOICES + 1)
         with self._lock:
-            now = time.monotonic()
-            left, then = self._buckets.pop(who, (self._burst, now))
-            left = min(self._burst, left + (now - then) * self._per_second)
-            self._buckets[who] = (left - 1 if left >= 1 else left), now
-            if len(self._buckets) > limits.RATE_LIMITED_PRINCIPALS:
-                del self._buckets[next(iter(self._buckets))]
-        if left < 1:
-            raise RateLimited(
-                f"This principal is over its limit of {self._per_second:g} calls a second. Wait, and retry."
-            )
+            now, owners = time.monotonic(), self._owners[first : first + _CHOICES].tolist()
+            if owner in owners:
+                place = first + owners.index(owner)
+            else:
+                place = min(range(first, first + _CHOICES), key=self._full_at.__getitem__)
+                self._owners[place], self._full_at[place] = owner, now
+            full_at = max(now, self._full_at[place])
+            left = self._burst - (full_at - now) * self._per_second
+            if left >= 1:
+                self._full_at[place] = full_at + calls / self._per_second
+                return
+        refusal = RateLimited(
+            f"This principal is over its limit of {self._per_second:g} calls a second. Wait, and retry."
+        )
+        refusal.retry_seconds = max(1, math.ceil(-left / self._per_second))
+        raise refusal

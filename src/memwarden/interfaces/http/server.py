@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import ipaddress
 import logging
 import signal
 import socket
 import ssl
-from pathlib import Path
+from contextlib import suppress
 
 import uvicorn
 
@@ -15,9 +16,10 @@ from memwarden.api.store import Store
 from memwarden.interfaces.http import limits
 from memwarden.interfaces.http.app import create_app
 from memwarden.interfaces.http.service import Service, Settings
-from memwarden.interfaces.monitoring import logs, webhook
 from memwarden.model.errors import InvalidInput, Unavailable
 from memwarden.storage.network import TLS_VERSIONS
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 log = logging.getLogger("memwarden")
 
@@ -38,7 +40,7 @@ def _tls(settings: Settings, minimum: str) -> ssl.SSLContext | None:
     return context
 
 
-def _listen(settings: Settings) -> socket.socket:
+def listen(settings: Settings) -> socket.socket:
     try:
         found = socket.getaddrinfo(settings.host or None, settings.port, type=socket.SOCK_STREAM)
         family, _, _, _, address = min(found, key=lambda candidate: candidate[0] != socket.AF_INET)
@@ -47,19 +49,24 @@ def _listen(settings: Settings) -> socket.socket:
                 "--host: off loopback, tokens and memories would travel unencrypted. Give --tls-cert and --tls-key, "
                 "or name the proxy that ends TLS with --proxy ADDRESS."
             )
-        return socket.create_server(address, family=family)
+        return socket.create_server(address, family=family, backlog=2_048)
     except (OSError, UnicodeError) as error:
         raise Unavailable(f"Cannot listen there ({error}). Choose another --host or --port.") from None
 
 
-class Server(uvicorn.Server):
-    """Its port opens only once every dependency has been checked."""
+def url_of(listener: socket.socket, settings: Settings) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"{'https' if settings.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+class CheckedServer(uvicorn.Server):
+    """Making one checks every dependency. It has no port of its own."""
 
     def __init__(self, service: Service) -> None:
         settings, security = service.settings, service.runtime.policy().document["security"]
         tls = _tls(settings, security["encryption_in_transit"].get("minimum", "TLS1.2"))
         service.check_ready()
-        self.app = create_app(service)
+        self.service, self.app = service, create_app(service)
         config = uvicorn.Config(
             self.app,
             log_config=None,
@@ -73,27 +80,46 @@ class Server(uvicorn.Server):
             ssl_context_factory=(lambda config, default: tls) if tls else None,
         )
         super().__init__(config)
-        self._socket = _listen(settings)
-        host, port = self._socket.getsockname()[:2]
-        self.url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+    def take_over_process(self) -> None:
+        for stop in STOP_SIGNALS:
+            # uvicorn raises the signal again when it has drained, which would end the process with the store open.
+            signal.signal(stop, self.handle_exit)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.service.is_draining = True
+        hanging_up = asyncio.create_task(self._hang_up())
+        await super().shutdown(sockets)
+        hanging_up.cancel()
+
+    async def _hang_up(self) -> None:
+        """TLS waits 30 seconds for the peer to answer its goodbye, and an idle client never does."""
+        while self.config.ssl:
+            await asyncio.sleep(0.05)
+            for transport in [connection.transport for connection in self.server_state.connections]:
+                own = transport.get_extra_info("socket") if transport.is_closing() else None
+                if own and not transport.get_write_buffer_size():
+                    with suppress(OSError), socket.fromfd(own.fileno(), own.family, own.type) as same:
+                        same.shutdown(socket.SHUT_RD)  # it fails if the peer has gone meanwhile
+
+
+class Server(CheckedServer):
+    """A service in one process."""
+
+    def __init__(self, service: Service) -> None:
+        super().__init__(service)
+        self._socket = listen(service.settings)
+        self.url = url_of(self._socket, service.settings)
 
     def serve_until_stopped(self) -> None:
         with self._socket:
             self.run([self._socket])
 
 
-def serve_project(project: Path, settings: Settings) -> None:
-    logs.use_json()
-    with webhook.announcing_refusal(project), Store.open(project) as store:
-        serve(store, settings)
-
-
 def serve(store: Store, settings: Settings) -> None:
     """Return when a signal has come and the calls under way have ended."""
     server = Server(Service(store, settings))
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        # uvicorn raises the signal again when it has drained, which would end the process with the store open.
-        signal.signal(stop, server.handle_exit)
+    server.take_over_process()
     log.info("Serving on %s", server.url)
     server.serve_until_stopped()
     log.info("Stopped.")

@@ -32,19 +32,23 @@ class Settings:
     max_body_bytes: int = limits.BODY_MIB * 1024 * 1024
     rate_limit: float = limits.CALLS_PER_SECOND
     drain_seconds: int = limits.DRAIN_SECONDS
+    workers: int = 1
 
 
 class Service:
     """Serves a store that its caller opens and closes."""
 
-    def __init__(self, store: Store, settings: Settings | None = None) -> None:
+    is_draining = False
+    reports_alerts = True  # of several workers, only one does
+
+    def __init__(self, store: Store, settings: Settings | None = None, rate_limiter: RateLimiter | None = None) -> None:
         self.store = store
         self.runtime = store._runtime
         self.settings = settings or Settings()
         self._tokens = tokens.TokenCheck(self.runtime)
         self._provider = oidc.from_environment()
         self.code_flow = code_flow.from_environment(self._provider)
-        self._rate_limiter = RateLimiter(self.settings.rate_limit)
+        self._rate_limiter = rate_limiter or RateLimiter(self.settings.rate_limit)
         self._threads = ThreadPoolExecutor(limits.WORKER_THREADS, "memwarden-call")
         self._cpu_gate = CpuGate()
         self._calls = 0

@@ -19,8 +19,10 @@ log = logging.getLogger("memwarden")
 
 
 class Watcher:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    """Every worker of a service looks, so that its console knows what has risen, but only one `reports`."""
+
+    def __init__(self, runtime: Runtime, *, reports: bool = True) -> None:
+        self._runtime, self._reports = runtime, reports
         self._webhook = Webhook()
         self._labels = {"store": runtime.storage.keys.store_id, "instance": socket.gethostname()}
         self._firing: dict[Alert, datetime] = {}
@@ -34,6 +36,10 @@ class Watcher:
             cause = str(error) if isinstance(error, MemwardenError) else type(error).__name__
             log.error("The store could not be measured: %s", cause)
             firing = [*self._firing, *metrics.while_down(self._runtime).alerts]  # what cannot be seen has not ended
+        if self._reports:
+            self._report(firing)
+
+    def _report(self, firing: list[Alert]) -> None:
         now = system_clock()
         for alert in firing:
             if alert not in self._firing:

@@ -120,8 +120,13 @@ def while_down(runtime: Runtime) -> Figures:
     return Figures(values, _kept.setdefault(runtime, _Kept()).firing(values))
 
 
+def note_cache_size(runtime: Runtime) -> None:
+    meter.set(series("memory_cache_bytes"), runtime.cache.nbytes)
+
+
 def _process(runtime: Runtime, *, up: bool) -> Values:
-    return meter.values() | {series("memory_store_up"): up, series("memory_cache_bytes"): runtime.cache.nbytes}
+    note_cache_size(runtime)
+    return meter.values() | {series("memory_store_up"): up}
 
 
 def _past(deadline: int, now: int) -> float:
