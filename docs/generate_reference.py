@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, get_args, get_type_hints
 import typer
 
 import memwarden
+from memwarden.interfaces.cli.commands import app
 from memwarden.interfaces.cli.guide import GUIDE, examples
-from memwarden.interfaces.cli.main import app
 
 if TYPE_CHECKING:
     from mkdocs.config.defaults import MkDocsConfig

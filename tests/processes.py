@@ -19,7 +19,7 @@ context = multiprocessing.get_context("forkserver")
 context.set_forkserver_preload(
     [
         "memwarden.api.store",
-        "memwarden.interfaces.cli.main",
+        "memwarden.interfaces.cli.commands",
         "memwarden.operations.admin.init",
         "memwarden.operations.admin.tokens",
         "memwarden.operations.backup.restore",

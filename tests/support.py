@@ -22,7 +22,7 @@ from typer.testing import CliRunner
 
 from memwarden import ANY, Principal, Store
 from memwarden.engine import runtime
-from memwarden.interfaces.cli.main import app
+from memwarden.interfaces.cli.commands import app
 from memwarden.model import limits as limits
 from memwarden.model.times import to_micros
 from memwarden.operations.admin import deferred_vectors

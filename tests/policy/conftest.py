@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from typer.testing import CliRunner
 
-from memwarden.interfaces.cli.main import app
+from memwarden.interfaces.cli.commands import app
 
 
 @pytest.fixture

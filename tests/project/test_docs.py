@@ -16,7 +16,7 @@ from selection import NEEDS_FRAMEWORKS
 from support import ROOT, new_project, open_store
 
 import memwarden
-from memwarden.interfaces.cli.main import app
+from memwarden.interfaces.cli.commands import app
 from memwarden.model.enums import EventName
 from memwarden.policy.load import POLICY_PATH
 

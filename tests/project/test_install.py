@@ -38,5 +38,7 @@ def test_it_works_installed_outside_the_checkout(origin, tmp_path):
 
 
 def test_importing_the_package_and_its_commands_loads_nothing_heavy():
-    code = "import sys, memwarden, memwarden.interfaces.cli.main; print(*sys.modules)"
+    code = (
+        "import sys, memwarden, memwarden.interfaces.cli.main, memwarden.interfaces.cli.commands; print(*sys.modules)"
+    )
     assert not {"numpy", "onnxruntime", "huggingface_hub"}.intersection(call(sys.executable, "-c", code).split())

@@ -16,7 +16,7 @@ import typer
 
 import memwarden
 from memwarden.api import async_store
-from memwarden.interfaces.cli.main import app
+from memwarden.interfaces.cli.commands import app
 from memwarden.interfaces.http import client
 from memwarden.interfaces.http.app import create_app
 from memwarden.interfaces.http.service import Service

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import logging
 import os
 import threading
@@ -47,11 +46,14 @@ class Pinned(NamedTuple):
 
     def _fetch(self, name: str) -> Path:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import constants
 
-        cached = try_to_load_from_cache(self.repository, name, revision=self.revision)
-        if isinstance(cached, str):
-            return Path(cached)
+        # The cache's documented layout. The hub's own lookup takes longer to import than the model takes to load.
+        folder = f"models--{self.repository.replace('/', '--')}"
+        if (cached := Path(constants.HF_HUB_CACHE, folder, "snapshots", self.revision, name)).is_file():
+            return cached
+        from huggingface_hub import hf_hub_download
+
         log.warning("Downloading %s of the model %s, once.", name, self.repository)
         return Path(hf_hub_download(self.repository, name, revision=self.revision))  # draws its own progress bar
 
@@ -66,10 +68,14 @@ class Tokenizer:
     def __init__(self, path: Path) -> None:
         import tokenizers
 
-        # Some files pad and cut every text to 128 tokens, half of what the model reads.
-        settings = json.loads(path.read_bytes()) | {"padding": None, "truncation": None}
-        loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(settings))
+        loaded: Any = tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8"))
         self._is_compiled = hasattr(loaded, "compile")
+        # Some files pad and cut every text to 128 tokens, half of what the model reads.
+        if self._is_compiled:
+            loaded.padding = loaded.truncation = None
+        else:
+            loaded.no_padding()
+            loaded.no_truncation()
         self._encode = (loaded.compile() if self._is_compiled else loaded).encode
 
     def ids(self, text: str, *, special_tokens: bool = True) -> list[int]:

@@ -10,7 +10,7 @@ from support import Words
 from typer.testing import CliRunner
 
 from memwarden.assurance.maqs import adapters, memwarden_store
-from memwarden.interfaces.cli.main import app
+from memwarden.interfaces.cli.commands import app
 
 _command = functools.cache(typer.main.get_command)  # making it costs more than most of these audits
 

@@ -27,6 +27,13 @@ Tenant = Annotated[str | None, typer.Option("--tenant", help="The tenant to act 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
+_keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+SHARED_OPTIONS = (
+    _keyword("directory", annotation=Directory, default=None),
+    _keyword("tenant", annotation=Tenant, default=None),
+    _keyword("as_json", annotation=AsJson, default=False),
+)
+
 # Characters with which text could move the cursor, recolour a terminal or reverse what it shows.
 _TERMINAL_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -101,8 +108,24 @@ def _name_of(context: Any) -> str:
     return f"{_name_of(context.parent)} {context.info_name}".strip() if context.parent else ""
 
 
+def carry_out(function: Callable[..., None], call: Invocation, own: dict[str, Any]) -> None:
+    """A `MemwardenError` becomes exit code 1."""
+    try:
+        function(call, **own)
+    except MemwardenError as error:
+        if call.as_json:
+            call.show({"error": type(error).__name__, "message": str(error)}, "")
+        note(f"error: {error}")
+        raise typer.Exit(1) from None
+
+
+def escape_what_the_terminal_lacks() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def command(group: typer.Typer, name: str | None = None) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Register a function whose first parameter is an `Invocation`. A `MemwardenError` becomes exit code 1."""
+    """Register a function whose first parameter is an `Invocation`."""
 
     def register(function: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(function)
@@ -116,21 +139,12 @@ def command(group: typer.Typer, name: str | None = None) -> Callable[[Callable[.
                 as_json or before.as_json,
                 _name_of(context),
             )
-            try:
-                function(call, **own)
-            except MemwardenError as error:
-                if call.as_json:
-                    call.show({"error": type(error).__name__, "message": str(error)}, "")
-                note(f"error: {error}")
-                raise typer.Exit(1) from None
+            carry_out(function, call, own)
 
-        keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
         parameters = [
             *list(inspect.signature(function, eval_str=True).parameters.values())[1:],
-            keyword("context", annotation=typer.Context),
-            keyword("directory", annotation=Directory, default=None),
-            keyword("tenant", annotation=Tenant, default=None),
-            keyword("as_json", annotation=AsJson, default=False),
+            _keyword("context", annotation=typer.Context),
+            *SHARED_OPTIONS,
         ]
         run.__dict__["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -162,6 +176,5 @@ def _options_before_the_command(
     ] = False,
 ) -> None:
     """Long-term memory for AI agents, governed by .uai/memory-maintenance.uai."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack some characters
+    escape_what_the_terminal_lacks()
     context.obj = Invocation(directory, tenant, as_json)

@@ -1,4 +1,4 @@
-"""The entry point. Importing a module of commands registers them; each loads what it needs only when it runs."""
+"""The entry point."""
 
 import atexit
 import gc
@@ -7,42 +7,18 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from memwarden.interfaces.cli import (  # noqa: F401
-    assurance_commands,
-    coding_agent_commands,
-    completion,
-    console_commands,
-    demo,
-    knowledge_commands,
-    log_commands,
-    maintenance_commands,
-    maqs_commands,
-    mcp_commands,
-    memory_commands,
-    move_commands,
-    policy_approval,
-    policy_checks,
-    privacy_commands,
-    retention_commands,
-    review_commands,
-    serve_commands,
-    store_commands,
-    sync_commands,
-    transfer_commands,
-)
-from memwarden.interfaces.cli.app import app, note
+from memwarden.interfaces.cli import shortcut
+from memwarden.interfaces.cli.app import note
 from memwarden.model import validation
 from memwarden.model.errors import InvalidInput
 
 
-def _keep_only_the_command(arguments: list[str]) -> None:
-    """Typer builds every registered command before it reads the line, and each one delays the start."""
-    while arguments[:1] in (["-C"], ["--tenant"], ["--json"]):
-        arguments = arguments[1 if arguments[0] == "--json" else 2 :]
-    commands = [command for command in app.registered_commands if [command.name] == arguments[:1]]
-    groups = [group for group in app.registered_groups if [group.name] == arguments[:1]]
-    if commands or groups:
-        app.registered_commands, app.registered_groups = commands, groups
+def _run(arguments: list[str]) -> None:
+    if not shortcut.run(arguments):
+        from memwarden.interfaces.cli import commands
+
+        commands.keep_only_the_command(arguments)
+        commands.app(prog_name="memwarden")
 
 
 def _open_closed_streams() -> None:
@@ -73,11 +49,10 @@ def _drop_unwritten() -> None:
 
 def main() -> None:
     atexit.register(gc.freeze)  # a last collection, of memory about to be freed anyway, would delay every command
-    _keep_only_the_command(sys.argv[1:])
     _open_closed_streams()
     try:
         try:
-            app(prog_name="memwarden")
+            _run(sys.argv[1:])
         finally:
             if not sys.stdout.closed:  # as the MCP server leaves it
                 sys.stdout.flush()
