@@ -25,7 +25,7 @@ from memwarden.storage.tables import log
 from memwarden.storage.tables.entries import subject_token, subjects_of
 from memwarden.storage.tables.keyring import Name
 from memwarden.storage.tables.log import StoredEvent as StoredEvent
-from memwarden.storage.tenant import TenantDb
+from memwarden.storage.tenant import StoreKeys, TenantDb
 
 _SALT_BYTES = 16
 
@@ -139,8 +139,12 @@ def place(tenant: str, epoch: int, position: int | None = None) -> str:
     return f"{log}, epoch {epoch}" if position is None else f"event {position} of {log}, epoch {epoch}"
 
 
+def is_authentic(keys: StoreKeys, event: StoredEvent) -> bool:
+    return keys.events.accepts(event.mac, (keys.store_id, event[:-2], event.details))
+
+
 def has_valid_mac(db: TenantDb, event: StoredEvent) -> bool:
-    return db.keys.events.accepts(event.mac, (db.keys.store_id, event[:-2], event.details))
+    return is_authentic(db.keys, event)
 
 
 def open_body(db: TenantDb, event: StoredEvent) -> Body:

@@ -58,7 +58,7 @@ class StoreClock:
     def resume(self, db: TenantDb, now: int) -> int:
         """Take up the saved time on opening. Returns the number of damaged values of the job state that were reset."""
         connection, damaged = db.connection, job_state.drop_damaged(db.connection)
-        known, seen = job_state.read(connection), saved_time(connection, db.keys)
+        known, seen = job_state.read(connection, "began_at", "seen_at"), saved_time(connection, db.keys)
         if "began_at" not in known:
             job_state.note(connection, began_at=now)
         if seen is None:
@@ -127,7 +127,7 @@ class StoreClock:
 
 def saved_time(connection: Connection, keys: StoreKeys) -> int | None:
     """None unless its MAC is valid: a time in the future would make every entry expire."""
-    noted = job_state.read(connection).get("seen_at", b"")
+    noted = job_state.read(connection, "seen_at").get("seen_at", b"")
     time = int.from_bytes(noted[:8], signed=True)
     return time if keys.labels.accepts(noted[8:], (keys.store_id, "seen at", time)) else None
 
@@ -153,7 +153,7 @@ def far_behind(connection: Connection, keys: StoreKeys, reading: int) -> str | N
     saved = saved_time(connection, keys)
     if saved is None or reading >= saved - _FOLLOWED_STEP:
         return None
-    noted = job_state.read(connection)
+    noted = job_state.read(connection, "leapt_from", "leapt_to")
     recent = saved <= noted.get("leapt_to", EARLIEST) + _BELIEVED_STEP
     if recent and reading >= max(noted.get("leapt_from", NEVER) - DAY, _FIRST_TIME):
         return None

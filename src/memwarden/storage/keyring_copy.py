@@ -118,7 +118,7 @@ def head_of(copy: Connection) -> Head:
     head = Head(epoch=epoch if type(epoch) is int else 0)
     if "owner" in table_names(copy):
         [(owner,)] = copy.execute("SELECT coalesce(max(owner), '') FROM owner")
-        head = Head(str(owner), head.epoch, job_state.read(copy).get("backups", 0))
+        head = Head(str(owner), head.epoch, job_state.read(copy, "backups").get("backups", 0))
     last = copy.execute("SELECT * FROM journal ORDER BY seq DESC LIMIT 1").fetchone()
     return _ending_with(head, Line._make(last)) if last else head
 
@@ -179,7 +179,8 @@ def _require_own(copy: Place, head: Head, state: AnchorState, database: Database
         )
     with database.read() as connection:
         [(epoch,)] = connection.execute("SELECT max(epoch) FROM store")
-        backups, line = job_state.read(connection).get("backups", 0), journal.line_at(connection, head.journal)
+        backups = job_state.read(connection, "backups").get("backups", 0)
+        line = journal.line_at(connection, head.journal)
     has_line = not head.journal or (line is not None and head.digest in ("", _ending_with(head, line).digest))
     if not has_line or head.epoch > epoch or head.backups > backups:
         raise IntegrityError(

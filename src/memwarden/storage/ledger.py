@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -29,7 +30,7 @@ PRAGMA user_version = {_FORMAT}
 # Of these kinds the journal is the only record, so every line of them must be in the database.
 GUARDED_KINDS = ("order", "token")  # holds and restrictions, and revoked service tokens
 _GUARDED = f"""
-SELECT * FROM journal WHERE kind IN {GUARDED_KINDS} UNION
+SELECT * FROM journal WHERE kind IN {GUARDED_KINDS} AND seq > ? UNION
 SELECT * FROM journal WHERE seq = (SELECT max(seq) FROM journal) UNION
 SELECT * FROM journal WHERE seq = (SELECT max(seq) FROM journal WHERE kind = 'policy')
 """
@@ -51,11 +52,20 @@ class StoredCheckpoint(NamedTuple):
     signature: bytes
 
 
+class Compared(NamedTuple):
+    """How far this process has compared the anchor's journal with the database's."""
+
+    seq: int = 0
+    counts: tuple[int, ...] = (0,) * len(GUARDED_KINDS)  # of the lines of each of those kinds up to there
+
+
 class Ledger(Protocol):
+    compared: Compared
+
     def lines(self) -> list[Line]: ...
 
-    def guarded(self) -> list[Line]:
-        """The lines whose absence shows a rollback: the last, the last policy, and all of the `GUARDED_KINDS`."""
+    def guarded(self, after: int = 0) -> list[Line]:
+        """The lines whose absence shows a rollback: the last, the last policy, and the `GUARDED_KINDS` after a line."""
 
     def add(self, lines: Sequence[Line]) -> None:
         """Add the lines, except those that another process has added."""
@@ -64,6 +74,9 @@ class Ledger(Protocol):
 
     def checkpoints(self, tenant: str | None = None) -> list[StoredCheckpoint]:
         """The checkpoints, ordered by tenant and then epoch."""
+
+    def latest(self, tenants: Collection[str] | None = None) -> dict[str, StoredCheckpoint]:
+        """The checkpoint of the newest epoch, for each of these tenants or for all."""
 
     def advance(self, checkpoints: list[StoredCheckpoint]) -> None:
         """Save the checkpoints, except where another process has saved a later one."""
@@ -76,6 +89,7 @@ class FileLedger:
 
     def __init__(self, path: Path) -> None:
         self._database = SQLite(path)
+        self.compared = Compared()
         with self._database.read() as connection:
             newer = connection.execute("PRAGMA user_version").fetchone()[0] > _FORMAT
         if newer:
@@ -93,15 +107,15 @@ class FileLedger:
         staged.rename(path)
         sync_folder(path.parent)
 
-    def _select(self, sql: str) -> list[Line]:
+    def _select(self, sql: str, *arguments: object) -> list[Line]:
         with self._database.read() as connection:
-            return [Line._make(row) for row in connection.execute(sql)]
+            return [Line._make(row) for row in connection.execute(sql, arguments)]
 
     def lines(self) -> list[Line]:
         return self._select("SELECT * FROM journal ORDER BY seq")
 
-    def guarded(self) -> list[Line]:
-        return self._select(_GUARDED)
+    def guarded(self, after: int = 0) -> list[Line]:
+        return self._select(_GUARDED, after)
 
     def add(self, lines: Sequence[Line], *, replacing: bool = False) -> None:
         def save(connection: Connection) -> None:
@@ -118,7 +132,14 @@ class FileLedger:
         self._database.close()
 
     def checkpoints(self, tenant: str | None = None) -> list[StoredCheckpoint]:
-        where, arguments = ("", ()) if tenant is None else ("WHERE tenant = ?", (tenant,))
+        return self._checkpoints(None if tenant is None else [tenant])
+
+    def latest(self, tenants: Collection[str] | None = None) -> dict[str, StoredCheckpoint]:
+        return {stored.tenant: stored for stored in self._checkpoints(tenants)}
+
+    def _checkpoints(self, tenants: Collection[str] | None) -> list[StoredCheckpoint]:
+        among = "WHERE tenant IN (SELECT value FROM json_each(?))"
+        where, arguments = ("", ()) if tenants is None else (among, (json.dumps(list(tenants)),))
         with self._database.read() as connection:
             rows = connection.execute(f"SELECT * FROM checkpoints {where} ORDER BY tenant, epoch", arguments)
             return [StoredCheckpoint(*row) for row in rows]

@@ -153,6 +153,8 @@ class Storage:
         date. Unless `strict`, a copy that cannot be reached is left for `doctor` to report.
         """
         state = self.verify_location()
+        if not strict:  # a call waits for a strict one, and the heartbeat counts soon enough
+            journal.recount(self.database, self.ledger)
         last = journal.copy_to_anchor(self.database, self.ledger, self.keys)
         self.check_anchor(state)
         failed_at = self._copy_failed_at
@@ -188,7 +190,7 @@ class Storage:
         """An erasure that was dated to an earlier epoch would be called complete, and a revoked key be used again."""
         with self.database.read() as connection:
             epoch = connection.execute("SELECT max(epoch) FROM store").fetchone()[0]
-            changes = job_state.read(connection).get("recovery_changes", 0)
+            changes = job_state.read(connection, "recovery_changes").get("recovery_changes", 0)
         if epoch in state.epoch_keys and changes <= state.recovery_changes:
             return
         latest = self.anchor.load()  # another process may have changed both meanwhile

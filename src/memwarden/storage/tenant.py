@@ -56,7 +56,7 @@ class StoreKeys:
         self.journal = Cipher(derive(anchor.integrity_key, "journal"))
         self.minted_tokens = Cipher(derive(anchor.integrity_key, "minted tokens"))
         self.signer = Signer(derive(anchor.integrity_key, "checkpoints"))
-        self.holds_cache: tuple[object, dict[str, Any]] | None = None
+        self.holds_cache: object = None  # see tables/holds_and_restrictions.py
         self.rollbacks = 0
         self.never_synced: dict[str, object] = {}  # by tenant: the policy version, under which it cannot begin to
         self._reload = reload

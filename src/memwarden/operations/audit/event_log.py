@@ -92,7 +92,7 @@ def no_such_event(named_by: str) -> NotFound:
 
 
 def _orders_about(db: TenantDb, name: str, token: bytes | None) -> Iterator[str]:
-    for order in holds_and_restrictions.current(db).by_id.values():
+    for order, _ in holds_and_restrictions.every(db):
         row = entries.fetch_row(db, order.terms["entry"]) if "entry" in order.terms else None
         if order.terms.get("subject") == name or (row and row.subject == token):
             yield order.id

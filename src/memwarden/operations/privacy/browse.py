@@ -112,8 +112,7 @@ def subject_overview(runtime: Runtime, principal: Principal, subject: str, page:
         found, unreadable = reader.read_rows(tx, kept[page], View.LEGAL_HOLD)
         covering = [holds_on(db, tx.policy, row, tx.now) for row in rows if row.state != State.PURGED]
         ids = {hold for holds in covering for hold in holds}
-        live = [order for order in standing.by_id.values() if order.id not in standing.ends]
-        own = [order for order in live if order.id in ids or order.terms.get("subject") == name]
+        own = [order for order in standing.by_id.values() if order.id in ids or order.terms.get("subject") == name]
         holds = [legal_holds.described(tx, order) for order in own if order.kind == "hold"]
         restrictions = [{"id": order.id, **order.terms} for order in own if order.kind == "restriction"]
         on_hold = sum(map(bool, covering))

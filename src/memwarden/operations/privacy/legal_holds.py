@@ -20,13 +20,14 @@ from memwarden.operations.privacy.similar_names import similar_to
 from memwarden.operations.retention import erasure, steps
 from memwarden.storage.tables import blocked_sources, due_dates, entries, holds_and_restrictions
 from memwarden.storage.tables.entries import Row
+from memwarden.storage.tables.holds_and_restrictions import Order
 from memwarden.storage.tables.journal import HoldOrRestriction
 
 _RULE = "handle:privacy"
 
 
-def described(tx: Transaction, order: HoldOrRestriction) -> Hold:
-    end, terms = holds_and_restrictions.current(tx.db).ends.get(order.id), order.terms
+def described(tx: Transaction, order: HoldOrRestriction, end: HoldOrRestriction | None = None) -> Hold:
+    terms = order.terms
     narrow = "entry" in terms or "class_id" in terms
     return Hold(
         id=order.id,
@@ -55,11 +56,10 @@ def place(tx: Transaction, case: str, reason: str, terms: dict[str, Any]) -> Hol
     if "source" in terms and (names := blocked_sources.stored_as(db, terms["source"])) and terms["source"] not in names:
         terms = terms | {"source": names[0]}  # the journal need not keep what a screen has taken out
     order = HoldOrRestriction(tx.now, db.tenant, new_id(), "hold", tx.principal.id, reason, terms, case)
+    similar = similar_to(db, terms["subject"]) if "subject" in terms else []
     holds_and_restrictions.append(db, order)
     _record(tx, EventName.HOLD, order, case=case, reason=reason)
-    return replace(
-        described(tx, order), similar_subjects=similar_to(db, terms["subject"]) if "subject" in terms else []
-    )
+    return replace(described(tx, order), similar_subjects=similar)
 
 
 def _record(tx: Transaction, name: EventName, order: HoldOrRestriction, **texts: str) -> None:
@@ -70,12 +70,16 @@ def _record(tx: Transaction, name: EventName, order: HoldOrRestriction, **texts:
     tx.record(name, rule=_RULE, subject=subject, facts={"hold": order.id}, details=details)
 
 
-def standing_order(tx: Transaction, order_id: str, kind: str) -> HoldOrRestriction:
-    orders = holds_and_restrictions.current(tx.db)
-    order = orders.by_id.get(order_id)
-    if order is None or order.kind != kind:
+def _order(tx: Transaction, order_id: str, kind: str) -> Order:
+    found = holds_and_restrictions.find(tx.db, order_id)
+    if found is None or found.placed.kind != kind:
         raise EntryNotVisible("id")
-    if order_id in orders.ends:
+    return found
+
+
+def standing_order(tx: Transaction, order_id: str, kind: str) -> HoldOrRestriction:
+    order, ended_by = _order(tx, order_id, kind)
+    if ended_by:
         raise WriteConflict(f"id: the {kind} has been ended already.")
     return order
 
@@ -93,11 +97,11 @@ def release(tx: Transaction, hold_id: str, reason: str) -> Hold:
 
 def end(tx: Transaction, order: HoldOrRestriction, by: str, reason: str) -> Hold:
     db = tx.db
-    holds_and_restrictions.append(db, HoldOrRestriction(tx.now, db.tenant, order.id, "end", by, reason))
     due_dates.wake_those_on_hold(db, tx.now)
+    holds_and_restrictions.append(db, HoldOrRestriction(tx.now, db.tenant, order.id, "end", by, reason))
     _record(tx, EventName.RELEASE, order, reason=reason)
     erasure.forget_wording(tx, order)
-    return described(tx, holds_and_restrictions.current(db).by_id[order.id])
+    return described(tx, *_order(tx, order.id, order.kind))
 
 
 def preview_release(call: PrivilegedCall, hold_id: str) -> int:

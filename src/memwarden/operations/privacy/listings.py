@@ -29,5 +29,5 @@ def requests(call: PrivilegedCall, subject: str | None) -> list[SubjectRequest]:
 def holds(call: PrivilegedCall) -> list[Hold]:
     call.note(EventName.INSPECT)
     with call.read() as tx:
-        orders = holds_and_restrictions.current(tx.db).by_id.values()
-        return [legal_holds.described(tx, order) for order in orders if order.kind == "hold"]
+        orders = holds_and_restrictions.every(tx.db)
+        return [legal_holds.described(tx, order, end) for order, end in orders if order.kind == "hold"]

@@ -83,13 +83,14 @@ def _answered_export(tx: Transaction, subject: str, case: Case) -> Request:
             return False
         return new.reference == old.shown_reference if new.reference else tx.now - (old.done_at or 0) < DAY
 
-    earlier = list(requests.every(tx.db)) if new.token else []  # without a pseudonym, nothing says whose it was
+    earlier = requests.about(tx.db, [new.token] if new.token else [])  # without a pseudonym, nothing says whose it was
     return next(filter(is_same, reversed(earlier)), None) or _done(tx, new)
 
 
 def tracked(tx: Transaction, subject: str | None = None) -> list[SubjectRequest]:
     search = None if subject is None else searches.row_for(tx.db, subject)
-    tokens = {subject and tx.db.keyring.find(Name.SUBJECT, subject), search and search.token} - {None}
+    named = None if subject is None else tx.db.keyring.find(Name.SUBJECT, subject)
+    tokens = {token for token in (named, search.token if search else None) if token}
     return [
         SubjectRequest(
             id=request.id,
@@ -104,7 +105,7 @@ def tracked(tx: Transaction, subject: str | None = None) -> list[SubjectRequest]
             reason=request.reason,
             subject=subject or tx.db.keyring.known_name(request.token),
         )
-        for request in requests.every(tx.db)
+        for request in (requests.every(tx.db) if subject is None else requests.about(tx.db, tokens))
         if request.due_at is not None and (subject is None or request.token in tokens)
     ]
 
@@ -123,7 +124,7 @@ def export(call: PrivilegedCall, subject: str, case: Case) -> Export:
         rows, found, unreadable = first if basis.is_current(tx, first[1]) else look(tx)
         tx.record_rows(EventName.EXPORT, rows, rule=_RULE)
         orders, document = holds_and_restrictions.current(tx.db), tx.policy.document
-        live = [line for line in orders.by_id.values() if line.kind == "restriction" and line.id not in orders.ends]
+        live = [line for line in orders.by_id.values() if line.kind == "restriction"]
         return Export(
             id=_answered_export(tx, subject, case).id,
             subject=subject,
@@ -142,11 +143,11 @@ def export(call: PrivilegedCall, subject: str, case: Case) -> Export:
 def restrict(call: PrivilegedCall, terms: dict[str, Any], case: Case) -> str:
     def run(tx: Transaction) -> tuple[str, list[str]]:
         tx.db.keyring.token(Name.SUBJECT, terms["subject"])  # it binds what may come, so the name is stored
-        request = answered(tx, "restrict", terms["subject"], case)
+        request, similar = answered(tx, "restrict", terms["subject"], case), similar_to(tx.db, terms["subject"])
         holds_and_restrictions.append(
             tx.db, HoldOrRestriction(tx.now, tx.db.tenant, request.id, "restriction", tx.principal.id, "", terms)
         )
-        return request.id, similar_to(tx.db, terms["subject"])
+        return request.id, similar
 
     made, similar = call.write_and_sync_journal(run)
     if similar:
@@ -168,7 +169,7 @@ def _join_search(tx: Transaction, subject: str, token: bytes) -> tuple[int | Non
     if row is None or row.search is None:
         return None, []
     search = msgspec.structs.replace(row.search, earlier=(*row.search.earlier, subject))
-    for request in [request for request in requests.every(tx.db) if request.token == row.token]:
+    for request in requests.about(tx.db, [row.token] if row.token else []):
         requests.save(tx.db, msgspec.structs.replace(request, token=token, search=request.search and search))
     return mentions.close(tx, subject, row.search)
 

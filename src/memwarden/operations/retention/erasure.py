@@ -15,7 +15,7 @@ from memwarden.model.names import MASK, Names
 from memwarden.model.times import NEVER
 from memwarden.operations.retention import replica_leases
 from memwarden.storage.tables import deletion, entries, holds_and_restrictions, journal, replicas, requests
-from memwarden.storage.tables.entries import Row
+from memwarden.storage.tables.entries import SHARED_TOKEN, Row
 from memwarden.storage.tables.keyring import Name
 from memwarden.storage.tables.replicas import Replica
 from memwarden.storage.tables.requests import Request
@@ -34,7 +34,7 @@ def erase(tx: Transaction, request: Request, *, relayed: bool = False) -> list[s
     replicas.drop_copies(db, [row.id for row in rows] if relayed else ())
     total, purged = tombstones.erase(tx, rows, erasure, db.change if relayed else None)
     requests.save(db, msgspec.structs.replace(request, total=total))
-    settle(tx)
+    settle(tx, about=request.token)
     return [row.id for row in purged]
 
 
@@ -57,18 +57,21 @@ def replay(db: TenantDb, record: journal.Forgotten, erasure: journal.Erasure) ->
     return [row.id for row in rows if row.state != State.PURGED]
 
 
-def open_erasures(db: TenantDb) -> list[Request]:
-    return requests.active(db, "open", 0)
+def open_erasures(db: TenantDb, about: bytes | None = None) -> list[Request]:
+    """All, or those that can have taken entries of one subject."""
+    if about is None:
+        return requests.active(db, "open", 0)
+    return [request for request in requests.about(db, [about, SHARED_TOKEN]) if request.state == "open"]
 
 
 def remaining(db: TenantDb, request: Request) -> list[Row]:
     return [row for row in _rows(db, request.token) if row.state != State.PURGED and request.id in (row.marks or "")]
 
 
-def settle(tx: Transaction) -> None:
+def settle(tx: Transaction, about: bytes | None = None) -> None:
     """Note what each open erasure has left, and when it is due. With nothing left, names and audit details go too."""
     db = tx.db
-    for request in open_erasures(db):
+    for request in open_erasures(db, about):
         if request.left == 0:
             continue
         kept = [purge.minimum_on(db, tx.policy, row, tx.now) for row in remaining(db, request)]
@@ -90,8 +93,8 @@ def settle(tx: Transaction) -> None:
 
 def _forget_names(db: TenantDb, token: bytes | None, now: int, *, keep_name: bool) -> None:
     """Of one subject, or with None of all. The record of each request stays, without the names."""
-    rows = (request for request in requests.every(db) if request.kind != holds_and_restrictions.WORDING)
-    own = [request for request in rows if token in (None, requests.token_of(db, request))]
+    rows = requests.every(db) if token is None else requests.about(db, [token])
+    own = [request for request in rows if request.kind != holds_and_restrictions.WORDING]
     name = db.keyring.known_name(token)
     searched = (alias for request in own if request.search for alias in request.search.aliases + request.search.earlier)
     known = [*searched, *filter(None, [name])]
@@ -100,12 +103,11 @@ def _forget_names(db: TenantDb, token: bytes | None, now: int, *, keep_name: boo
         if request.due_at is not None and request.token:  # that of a tenant's erasure is about nobody
             unnamed = msgspec.structs.replace(request, reason=mask(request.reason), reference=mask(request.reference))
             requests.save(db, unnamed)
-    orders = holds_and_restrictions.current(db)
-    for order in (order for order in orders.by_id.values() if order.id in orders.ends and not keep_name):
-        if token is None or (name is not None and order.terms.get("subject") == name):
-            holds_and_restrictions.reword(db, order.id, mask, unname=True)
-        elif "subject" not in order.terms:  # it may be about anyone, so only whole names go
-            holds_and_restrictions.reword(db, order.id, Names(known).mask, unname=False)
+    for order in () if keep_name else holds_and_restrictions.ended_about(db, None if token is None else name or ""):
+        if token is None or "subject" in order.placed.terms:
+            holds_and_restrictions.reword(db, order, mask, unname=True)
+        else:  # it may be about anyone, so only whole names go
+            holds_and_restrictions.reword(db, order, Names(known).mask, unname=False)
     replicas.drop_requests(db, [request.id for request in own if request.due_at is None])
     deletion.delete_audit_detail_keys(db, token)
     if not keep_name:
@@ -119,8 +121,8 @@ def _blank(text: str) -> str:
 
 def forget_wording(tx: Transaction, order: journal.HoldOrRestriction) -> None:
     """For an order that has just ended: it needed its subject's name, and may have outlasted their erasure."""
-    if outlasts_subject(tx.db, order):
-        holds_and_restrictions.reword(tx.db, order.id, _blank, unname=True)
+    if outlasts_subject(tx.db, order) and (ended := holds_and_restrictions.find(tx.db, order.id)):
+        holds_and_restrictions.reword(tx.db, ended, _blank, unname=True)
         tx.db.removed([], tx.now)
 
 

@@ -1,15 +1,67 @@
-"""Statements over every tenant's rows at once, for backups, restores, forks and moves. They need no keys."""
+"""Statements over every tenant's rows at once, for checkpoints, backups, restores and moves. They need no keys."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import json
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from memwarden.model.enums import LIVE
 from memwarden.storage.database import Connection
+from memwarden.storage.sqlite import FileConnection
 from memwarden.storage.tables.entries import Row
+from memwarden.storage.tables.log import StoredEvent
 
 _HAS_NO_KEY = "NOT EXISTS (SELECT 1 FROM entry_keys k WHERE k.tenant = {0}.tenant AND k.id = {0}.id)"
+_HEADS = """
+SELECT t.tenant, change, log_epoch, log_size, removals, purged_epoch, purged_at, version, wrapped, previous
+FROM tenants t LEFT JOIN tenant_keys k ON k.tenant = t.tenant
+"""
+# Each form makes its database walk the index once for each place, where a plain join might read every event.
+_EVENTS_ON_SQLITE = """
+SELECT e.* FROM json_each(?1) w CROSS JOIN events e ON e.rowid IN (
+    SELECT rowid FROM events WHERE tenant = json_extract(w.value, '$[0]') AND epoch = json_extract(w.value, '$[1]')
+    AND position >= json_extract(w.value, '$[2]') ORDER BY position LIMIT ?2
+)
+"""
+_EVENTS_ON_POSTGRES = """
+SELECT e.* FROM json_array_elements(?1::json) w, LATERAL (
+    SELECT * FROM events WHERE tenant = w ->> 0 AND epoch = (w ->> 1)::bigint AND position >= (w ->> 2)::bigint
+    ORDER BY position LIMIT ?2
+) e
+"""
+
+
+class Head(NamedTuple):
+    """A tenant's counters and its wrapped key. Any value may be damaged."""
+
+    tenant: str
+    change: int
+    log_epoch: int
+    log_size: int
+    removals: int
+    purged_epoch: int
+    purged_at: int
+    version: int
+    wrapped: bytes
+    previous: bytes | None
+
+    @property
+    def is_sound(self) -> bool:
+        return set(map(type, self[1:-2])) == {int}
+
+
+def heads(connection: Connection, among: Collection[str] | None = None) -> dict[str, Head]:
+    """Of these tenants, or of all."""
+    named = "WHERE t.tenant IN (SELECT value FROM json_each(?))"
+    where, arguments = ("", ()) if among is None else (named, (json.dumps(list(among), ensure_ascii=False),))
+    return {row[0]: Head._make(row) for row in connection.execute(f"{_HEADS} {where}", arguments)}
+
+
+def events_from(connection: Connection, places: Sequence[tuple[str, int, int]], most: int) -> Iterator[StoredEvent]:
+    """Up to `most` events from each tenant, epoch and position on. In practice they come in order, but check that."""
+    sql = _EVENTS_ON_SQLITE if isinstance(connection, FileConnection) else _EVENTS_ON_POSTGRES
+    return map(StoredEvent._make, connection.stream(sql, (json.dumps(places, ensure_ascii=False), most)))
 
 
 def count_rows(connection: Connection, table: str) -> int:

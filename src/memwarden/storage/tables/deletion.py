@@ -41,10 +41,10 @@ def delete_rows(db: TenantDb, rows: Sequence[Row], now: int) -> None:
 
 def delete_audit_detail_keys(db: TenantDb, subject: bytes | None) -> None:
     """Of one subject's events, or with None of the whole tenant's."""
-    sql = "DELETE FROM detail_keys WHERE tenant = ?1 AND coalesce(subject = ?2, true)"
-    db.connection.execute(sql, (db.tenant, subject))
+    where, own = ("true", ()) if subject is None else ("subject = ?", (subject,))
+    db.connection.execute(f"DELETE FROM detail_keys WHERE tenant = ? AND {where}", (db.tenant, *own))
 
 
 def delete_subject_names(db: TenantDb, subject: bytes | None) -> None:
-    sql = "DELETE FROM names WHERE tenant = ? AND coalesce(token = ?, kind IN ('subject', 'ref'))"
-    db.connection.execute(sql, (db.tenant, subject))
+    where, own = ("kind IN ('subject', 'ref')", ()) if subject is None else ("token = ?", (subject,))
+    db.connection.execute(f"DELETE FROM names WHERE tenant = ? AND {where}", (db.tenant, *own))

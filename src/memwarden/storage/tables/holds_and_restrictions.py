@@ -8,9 +8,12 @@ and writes a keyring copy that has the wording. Lines of the first release have 
 
 from __future__ import annotations
 
+import bisect
+import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
@@ -30,46 +33,122 @@ WORDING = "wording"  # the kind of its row among the requests
 _LOST = "(lost in a recovery)"
 
 
-class HoldsAndRestrictions(NamedTuple):
-    by_id: dict[str, HoldOrRestriction]  # every hold and restriction, ended or not
-    ends: dict[str, HoldOrRestriction]  # the record that ended each, by the same id
-    holds: list[HoldOrRestriction]  # the legal holds in force
-    restrictions: Restrictions | None  # the restrictions in force, if any
+class InForce(NamedTuple):
+    by_id: dict[str, HoldOrRestriction]  # the legal holds and the restrictions
+    holds: list[HoldOrRestriction]
+    restrictions: Restrictions | None  # if there are any
 
 
-_NONE = HoldsAndRestrictions({}, {}, [], None)
+class Order(NamedTuple):
+    """A hold or a restriction, and the record that ended it."""
+
+    placed: HoldOrRestriction
+    end: HoldOrRestriction | None
 
 
-def current(db: TenantDb) -> HoldsAndRestrictions:
-    """The tenant's holds and restrictions with their wording, cached until there is another, or a removal."""
+_NONE = InForce({}, [], None)
+
+
+@dataclass
+class _TenantLines:
+    """One tenant's lines as the journal has them. They are only added to, so an older snapshot takes the first few."""
+
+    numbers: list[int] = field(default_factory=list)
+    records: list[HoldOrRestriction] = field(default_factory=list)
+    # After so many lines. Wording that is not in the keyring is good only at that count of the tenant's removals.
+    in_force: tuple[int, int | None, InForce] = (0, None, _NONE)
+    # The subjects of ended orders, as hashes, so that no erased name stays in memory.
+    subjects: dict[str, int | None] = field(default_factory=dict)
+
+    def count(self, db: TenantDb) -> int:
+        return bisect.bisect(self.numbers, db.holds_seq or 0)
+
+
+class _Lines:
+    """Each line is read and decrypted once, until a transaction that may have added one is undone."""
+
+    def __init__(self, rollbacks: int) -> None:
+        self.rollbacks, self.last = rollbacks, 0
+        self.by_tenant: dict[str, _TenantLines] = defaultdict(_TenantLines)
+        self._lock = threading.Lock()
+
+    def catch_up(self, db: TenantDb) -> None:
+        lines = journal.lines(db.connection, self.last, kind="order")
+        opened = [(line.seq, journal.open_line(db.keys, line)) for line in lines]
+        with self._lock:
+            rollbacks, self.rollbacks = self.rollbacks, -1  # if this is interrupted, the next use starts afresh
+            for seq, record in opened:
+                if seq > self.last and isinstance(record, HoldOrRestriction):
+                    own = self.by_tenant[record.tenant]
+                    own.records.append(record)
+                    own.numbers.append(seq)
+                    self.last = seq
+            self.rollbacks = rollbacks
+
+
+def _lines_of(db: TenantDb) -> _TenantLines | None:
     if db.holds_seq is None:
+        return None
+    known = db.keys.holds_cache
+    if not isinstance(known, _Lines) or known.rollbacks != db.keys.rollbacks:
+        known = db.keys.holds_cache = _Lines(db.keys.rollbacks)
+    if known.last < db.holds_seq:
+        known.catch_up(db)
+    return known.by_tenant.get(db.tenant)
+
+
+def current(db: TenantDb) -> InForce:
+    """The tenant's holds and restrictions that have not ended. Their wording never changes, so it is read once."""
+    if (own := _lines_of(db)) is None:
         return _NONE
-    keys, version = db.keys, (db.holds_seq, db.keys.rollbacks)
-    known = keys.holds_cache
-    if known is None or known[0] != version:
-        by_tenant = defaultdict(list)
-        for line in journal.lines(db.connection, kind="order"):
-            if isinstance(record := journal.open_line(keys, line), HoldOrRestriction):
-                by_tenant[record.tenant].append(record)
-        known = keys.holds_cache = version, {tenant: (own, None, _NONE) for tenant, own in by_tenant.items()}
-    found: HoldsAndRestrictions
-    lines, removals, found = known[1].get(db.tenant, ((), db.removals, _NONE))
-    if removals != db.removals:
-        found = _gather([_worded(db, record) for record in lines])
-        known[1][db.tenant] = lines, db.removals, found
+    count, (known, removals, found) = own.count(db), own.in_force
+    if known > count or removals not in (None, db.removals):
+        known, removals, found = 0, None, _NONE
+    if known < count:
+        added = own.records[known:count]
+        ended = {record.id for record in added if record.kind == "end"}
+        worded = _worded(db, [record for record in added if record.id not in ended])
+        if any(record.case == _LOST for record in worded):
+            removals = db.removals
+        found = _gather([*(record for record in found.by_id.values() if record.id not in ended), *worded])
+        own.in_force = count, removals, found
     return found
 
 
-def _gather(lines: list[HoldOrRestriction]) -> HoldsAndRestrictions:
-    by_id = {record.id: record for record in lines if record.kind != "end"}
-    ends = {record.id: record for record in lines if record.kind == "end"}
-    live = [record for record in by_id.values() if record.id not in ends]
-    restrictions = Restrictions()
-    for terms in (record.terms for record in live if record.kind == "restriction"):
+def _gather(live: list[HoldOrRestriction]) -> InForce:
+    by_id, restrictions = {record.id: record for record in live}, Restrictions()
+    for terms in (record.terms for record in by_id.values() if record.kind == "restriction"):
         purposes = None if terms["purposes"] is None else frozenset(terms["purposes"])
         restrictions.by_subject.setdefault(terms["subject"], []).append(Restriction(purposes, terms["sensitive"]))
-    holds = [record for record in live if record.kind == "hold"]
-    return HoldsAndRestrictions(by_id, ends, holds, restrictions if restrictions.by_subject else None)
+    holds = [record for record in by_id.values() if record.kind == "hold"]
+    return InForce(by_id, holds, restrictions if restrictions.by_subject else None)
+
+
+def _orders(db: TenantDb, is_wanted: Callable[[str], bool]) -> list[Order]:
+    own = _lines_of(db)
+    lines = _worded(db, [record for record in own.records[: own.count(db)] if is_wanted(record.id)] if own else [])
+    ends = {record.id: record for record in lines if record.kind == "end"}
+    return [Order(record, ends.get(record.id)) for record in lines if record.kind != "end"]
+
+
+def every(db: TenantDb) -> list[Order]:
+    """Ended or not."""
+    return _orders(db, lambda order_id: True)
+
+
+def find(db: TenantDb, order_id: str) -> Order | None:
+    return next(iter(_orders(db, order_id.__eq__)), None)
+
+
+def ended_about(db: TenantDb, subject: str | None) -> list[Order]:
+    """The ended orders that name this subject or none. With None, all ended orders."""
+    if (own := _lines_of(db)) is None:
+        return []
+    hashes, live, wanted = own.subjects, current(db).by_id, (None, hash(subject))
+    found = _orders(db, lambda order_id: order_id not in live and (subject is None or hashes.get(order_id) in wanted))
+    for order, _ in found:  # a name can only be masked, so an old hash at worst has an order read for nothing
+        hashes.setdefault(order.id, hash(order.terms["subject"]) if "subject" in order.terms else None)
+    return [order for order in found if subject is None or order.placed.terms.get("subject", subject) == subject]
 
 
 def _row_id(record: HoldOrRestriction) -> str:
@@ -96,8 +175,14 @@ def _unsealed(keys: StoreKeys, record: HoldOrRestriction) -> HoldOrRestriction |
     return _with(record, *msgspec.msgpack.decode(plain))
 
 
-def _worded(db: TenantDb, record: HoldOrRestriction) -> HoldOrRestriction:
-    if row := requests.fetch(db, _row_id(record)):
+def _worded(db: TenantDb, records: Sequence[HoldOrRestriction]) -> list[HoldOrRestriction]:
+    ids = [_row_id(record) for record in records]
+    rows = {row.id: row for row in requests.fetch_many(db, ids)} if ids else {}
+    return [_worded_by(db, record, rows.get(row_id)) for record, row_id in zip(records, ids, strict=True)]
+
+
+def _worded_by(db: TenantDb, record: HoldOrRestriction, row: Request | None) -> HoldOrRestriction:
+    if row:
         return msgspec.structs.replace(_with(record, row.named_subject, row.reference, row.reason), token=row.token)
     if not record.sealed:
         return record
@@ -139,13 +224,12 @@ def wordings_in(connection: Connection, keys: StoreKeys) -> list[HoldOrRestricti
     """For a store that has parted from this database, and whose keys no longer open its lines' wording."""
     records = (journal.open_line(keys, line) for line in list(journal.lines(connection, kind="order")))
     sealed = (record for record in records if isinstance(record, HoldOrRestriction) and record.sealed)
-    return [_worded(TenantDb.enter(connection, keys, record.tenant, create=False), record) for record in sealed]
+    return [_worded(TenantDb.enter(connection, keys, record.tenant, create=False), [record])[0] for record in sealed]
 
 
-def reword(db: TenantDb, order_id: str, change: Callable[[str], str], *, unname: bool) -> None:
+def reword(db: TenantDb, order: Order, change: Callable[[str], str], *, unname: bool) -> None:
     """Change the case and reasons of an order that has ended. Call `db.removed` next, which asks for a rotation."""
-    orders = current(db)
-    for record in (orders.by_id[order_id], orders.ends[order_id]):
+    for record in filter(None, order):
         subject = MASK if unname and "subject" in record.terms else None
         if (changed := _with(record, subject, change(record.case), change(record.reason))) != record:
             _save_wording(db, changed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from memwarden.storage.database import Connection, upsert
@@ -10,20 +11,21 @@ _MARK = "until:"
 _IN_BYTES = ("backup_dir", "seen_at")
 
 
-def _rows(connection: Connection) -> list[tuple[str, Any, bool]]:
+def _rows(connection: Connection, names: Sequence[str] = ()) -> list[tuple[str, Any, bool]]:
     """Each name and value, and whether the value is of the name's type."""
+    where = f"WHERE name IN ({', '.join('?' * len(names))})" if names else ""
     rows = [
         (name, number if str(name).startswith(_MARK) else place or number)
-        for name, number, place in connection.execute("SELECT * FROM chores")
+        for name, number, place in connection.execute(f"SELECT * FROM chores {where}", names)
     ]
     return [
         (name, value, (type(name), type(value)) == (str, bytes if name in _IN_BYTES else int)) for name, value in rows
     ]
 
 
-def read(connection: Connection) -> dict[str, Any]:
-    """All the facts, leaving out any that is damaged. Opening the store reports those."""
-    return {name: value for name, value, sound in _rows(connection) if sound}
+def read(connection: Connection, *names: str) -> dict[str, Any]:
+    """These facts or all, leaving out any that is damaged. Opening the store reports those."""
+    return {name: value for name, value, sound in _rows(connection, names) if sound}
 
 
 def drop_damaged(connection: Connection) -> int:

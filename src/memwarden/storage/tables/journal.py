@@ -14,7 +14,7 @@ import msgspec
 from memwarden.crypto.encryption import DecryptionError
 from memwarden.model.errors import IntegrityError
 from memwarden.storage.database import Connection, Database
-from memwarden.storage.ledger import GUARDED_KINDS, Ledger, Line
+from memwarden.storage.ledger import GUARDED_KINDS, Compared, Ledger, Line
 from memwarden.storage.tenant import StoreKeys, rollback_detected
 
 
@@ -162,9 +162,11 @@ def line_at(connection: Connection, seq: int) -> Line | None:
 
 def first_lacking(connection: Connection, anchored: list[Line]) -> Line | None:
     # Read as their users read them: a line that a damaged index hides is as good as gone.
-    guarded = {line for kind in GUARDED_KINDS for line in lines(connection, kind=kind)}
-    others = {line_at(connection, line.seq) for line in anchored if line.kind not in GUARDED_KINDS}
-    return next((line for line in anchored if line not in guarded and line not in others), None)
+    found: set[Line | None] = {line_at(connection, line.seq) for line in anchored if line.kind not in GUARDED_KINDS}
+    for kind in GUARDED_KINDS:
+        if own := [line.seq for line in anchored if line.kind == kind]:
+            found.update(lines(connection, min(own) - 1, kind=kind))
+    return next((line for line in anchored if line not in found), None)
 
 
 def replace_all(connection: Connection, replacement: list[Line]) -> None:
@@ -173,15 +175,38 @@ def replace_all(connection: Connection, replacement: list[Line]) -> None:
 
 
 def copy_to_anchor(database: Database, ledger: Ledger, keys: StoreKeys) -> int:
-    """Append the lines that the anchor lacks, and return the last number. Raises if the database lacks one."""
+    """Append the lines that the anchor lacks, and return the last number. Raises if the database lacks one.
+
+    A process compares each guarded line once. After that, an older database shows by its lack of the last line, and a
+    line that was deleted from the middle shows in `recount`.
+    """
     # The anchor is read first: it only ever trails the database, so a concurrent forget cannot look like a loss.
-    anchored = ledger.guarded()
+    before = ledger.compared
+    anchored = ledger.guarded(before.seq)
+    last = max((line.seq for line in anchored), default=0)
     with database.read() as connection:
         if lacking := first_lacking(connection, anchored):
             raise rollback_detected(f"it lacks line {lacking.seq} of the journal")
-        missing = list(lines(connection, after=max((line.seq for line in anchored), default=0)))
+        missing = list(lines(connection, after=last))
     for line in missing:
         open_line(keys, line)
     if missing:
         ledger.add(missing)
-    return max((line.seq for line in (*anchored, *missing)), default=0)
+        last = missing[-1].seq
+    kinds = [line.kind for line in (*anchored, *missing) if line.seq > before.seq]
+    counts = tuple(count + kinds.count(kind) for count, kind in zip(before.counts, GUARDED_KINDS, strict=True))
+    if not before.seq:
+        keys.holds_cache = None  # it may have been filled while a line was missing
+    ledger.compared = Compared(last, counts) if last >= before.seq else Compared()
+    return last
+
+
+def recount(database: Database, ledger: Ledger) -> None:
+    """If a guarded line has gone since it was compared, have the next `copy_to_anchor` compare them all again."""
+    compared = ledger.compared
+    if any(compared.counts):
+        with database.read() as connection:
+            sql = "SELECT count(*) FROM journal WHERE kind = ? AND seq <= ?"
+            asked = [connection.execute(sql, (kind, compared.seq)) for kind in GUARDED_KINDS]
+            if tuple(rows.fetchone()[0] for rows in asked) != compared.counts:
+                ledger.compared = Compared()

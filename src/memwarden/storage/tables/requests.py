@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import json
+from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
 
@@ -89,6 +90,19 @@ def _select(db: TenantDb, where: str, *arguments: object) -> Iterator[Request]:
 
 def fetch(db: TenantDb, request_id: str) -> Request | None:
     return next(_select(db, "id = ?", request_id), None)
+
+
+def fetch_many(db: TenantDb, ids: Sequence[str]) -> Iterator[Request]:
+    return _select(db, "id IN (SELECT value FROM json_each(?))", json.dumps(ids))
+
+
+def about(db: TenantDb, tokens: Collection[bytes]) -> list[Request]:
+    """Those filed under one of the pseudonyms, in the order of `every`. The others are not decrypted."""
+    return list(_select(db, f"subject IN ({', '.join('?' * len(tokens))}) ORDER BY id", *tokens)) if tokens else []
+
+
+def lasting_until(db: TenantDb, until: int) -> list[Request]:
+    return sorted(_select(db, "open_until = ?", until), key=lambda request: request.id)
 
 
 def every(db: TenantDb) -> Iterator[Request]:

@@ -25,7 +25,8 @@ def _digest(row_id: str, subject: str) -> str:
 
 
 def row_for(db: TenantDb, subject: str) -> Request | None:
-    return next((row for row in requests.active(db, KIND, 0) if row.reason == _digest(row.id, subject)), None)
+    rows = (row for row in requests.lasting_until(db, _UNTIL) if row.state == KIND)
+    return next((row for row in rows if row.reason == _digest(row.id, subject)), None)
 
 
 def latest(db: TenantDb, subject: str) -> Search | None:

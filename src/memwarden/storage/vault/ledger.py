@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import bisect
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 import msgspec
 
 from memwarden.model.errors import IntegrityError, Unavailable
-from memwarden.storage.ledger import GUARDED_KINDS, Line, StoredCheckpoint
+from memwarden.storage.ledger import GUARDED_KINDS, Compared, Line, StoredCheckpoint
 from memwarden.storage.vault.client import Overtaken, Vault
 
 Item = TypeVar("Item")
@@ -19,6 +21,7 @@ Item = TypeVar("Item")
 _PAGE_BYTES = 128 * 1024
 _ATTEMPTS = 50
 _LENGTH_BYTES = 4
+_EPOCH = attrgetter("tenant", "epoch")
 
 
 class _Head(msgspec.Struct, frozen=True):
@@ -28,13 +31,23 @@ class _Head(msgspec.Struct, frozen=True):
 
 
 class _List(Generic[Item]):
-    """Use it under the ledger's lock."""
+    """Use it under its lock. `newest` has the last item of each `key`, so that no call has to read them all."""
 
-    def __init__(self, vault: Vault, name: str, item: type[Item]) -> None:
-        self._vault, self.name = vault, name
+    def __init__(self, vault: Vault, name: str, item: type[Item], key: Callable[[Item], Hashable]) -> None:
+        self._vault, self.name, self._key = vault, name, key
+        self.lock = threading.Lock()
         self._decode = msgspec.msgpack.Decoder(list[item]).decode  # type: ignore[valid-type]
         self._head, self._version = _Head(), 0
         self.items: list[Item] = []
+        self.newest: dict[Hashable, Item] = {}
+
+    def _take(self, head: _Head, added: Sequence[Item], *, replacing: bool) -> None:
+        self._head = _Head()  # if this is interrupted, the next refresh starts afresh
+        if replacing:
+            self.items, self.newest = [], {}
+        self.items += added
+        self.newest.update((self._key(item), item) for item in added)
+        self._head = head
 
     def _damaged(self) -> IntegrityError:
         return IntegrityError(
@@ -59,7 +72,7 @@ class _List(Generic[Item]):
         before = self._head
         size = len(head.pages), len(head.tail)
         grown = head.generation == before.generation and size >= (len(before.pages), len(before.tail))
-        known, items = (before, self.items) if grown else (_Head(), [])
+        known = before if grown else _Head()
         pages = [self._vault.read(f"pages/{page}") for page in head.pages[len(known.pages) :]]
         if None in pages:
             return False
@@ -69,7 +82,7 @@ class _List(Generic[Item]):
             end = _LENGTH_BYTES + int.from_bytes(added[:_LENGTH_BYTES])
             fresh += self._decode(added[_LENGTH_BYTES:end])
             added = added[end:]
-        self._head, self.items = head, items + fresh if fresh else items
+        self._take(head, fresh, replacing=known == _Head())
         return True
 
     def update(self, plan: Callable[[list[Item]], tuple[Sequence[Item], bool]]) -> None:
@@ -90,7 +103,7 @@ class _List(Generic[Item]):
             except Overtaken:
                 self._drop(names)
             else:
-                self._head, self.items = head, [*([] if replacing else self.items), *items]
+                self._take(head, items, replacing=replacing)
                 self._drop(old.pages if replacing else ())
                 return
         raise Unavailable("Other processes kept changing the anchor. Try again.")
@@ -100,17 +113,13 @@ class _List(Generic[Item]):
             self._vault.delete(f"pages/{page}")
 
 
-def _latest(checkpoints: Sequence[StoredCheckpoint]) -> dict[tuple[str, int], StoredCheckpoint]:
-    """Only a later one is ever added, so the last wins."""
-    return {(checkpoint.tenant, checkpoint.epoch): checkpoint for checkpoint in checkpoints}
-
-
 class VaultLedger:
     def __init__(self, vault: Vault) -> None:
         self._vault = vault
-        self._lock = threading.Lock()
-        self._journal = _List(vault, "journal", Line)
-        self._checkpoints = _List(vault, "checkpoints", StoredCheckpoint)
+        self._journal = _List(vault, "journal", Line, attrgetter("kind"))
+        # Only a later one is ever added, so the last of an epoch wins.
+        self._checkpoints = _List(vault, "checkpoints", StoredCheckpoint, _EPOCH)
+        self.compared = Compared()
 
     def exists(self) -> bool:
         return all(self._vault.read(part.name) for part in (self._journal, self._checkpoints))
@@ -121,38 +130,46 @@ class VaultLedger:
                 self._vault.write(name, msgspec.msgpack.encode(_Head()), over=0)
 
     def lines(self) -> list[Line]:
-        with self._lock:
-            return self._journal.refresh()
+        with self._journal.lock:
+            return list(self._journal.refresh())
 
-    def guarded(self) -> list[Line]:
-        lines = self.lines()
-        policies = [line for line in lines if line.kind == "policy"]
-        return [*(line for line in lines if line.kind in GUARDED_KINDS), *policies[-1:], *lines[-1:]]
+    def guarded(self, after: int = 0) -> list[Line]:
+        with self._journal.lock:
+            lines = self._journal.refresh()
+            later = lines[bisect.bisect(lines, after, key=attrgetter("seq")) :]
+            ends = filter(None, [self._journal.newest.get("policy"), *lines[-1:]])
+            return sorted({*(line for line in later if line.kind in GUARDED_KINDS), *ends})
 
     def add(self, lines: Sequence[Line]) -> None:
-        with self._lock:
+        with self._journal.lock:
             self._journal.update(lambda own: ([line for line in lines if not own or line.seq > own[-1].seq], False))
 
     def replace_lines(self, lines: Sequence[Line]) -> None:
-        with self._lock:
+        with self._journal.lock:
             self._journal.update(lambda own: (sorted(lines), True))
 
     def checkpoints(self, tenant: str | None = None) -> list[StoredCheckpoint]:
-        with self._lock:
-            latest = _latest(self._checkpoints.refresh())
-        return sorted(checkpoint for checkpoint in latest.values() if tenant in (None, checkpoint.tenant))
+        return self._of(None if tenant is None else {tenant})
+
+    def latest(self, tenants: Collection[str] | None = None) -> dict[str, StoredCheckpoint]:
+        return {stored.tenant: stored for stored in self._of(None if tenants is None else set(tenants))}
+
+    def _of(self, tenants: set[str] | None) -> list[StoredCheckpoint]:
+        with self._checkpoints.lock:
+            self._checkpoints.refresh()
+            return sorted(own for own in self._checkpoints.newest.values() if tenants is None or own.tenant in tenants)
 
     def advance(self, checkpoints: list[StoredCheckpoint]) -> None:
+        given = {_EPOCH(new): new for new in checkpoints}
+
         def plan(own: list[StoredCheckpoint]) -> tuple[list[StoredCheckpoint], bool]:
-            latest = _latest(own)
-            later = [
-                new for key, new in _latest(checkpoints).items() if key not in latest or latest[key].size < new.size
-            ]
-            outdated = len(own) > 3 * len(latest) + 10
-            return (list((latest | _latest(later)).values()), True) if later and outdated else (later, False)
+            known = self._checkpoints.newest
+            later = {key: new for key, new in given.items() if key not in known or known[key].size < new.size}
+            outdated = bool(later) and len(own) > 3 * len(known) + 10
+            return list((known | later if outdated else later).values()), outdated
 
         if checkpoints:
-            with self._lock:
+            with self._checkpoints.lock:
                 self._checkpoints.update(plan)
 
     def close(self) -> None:

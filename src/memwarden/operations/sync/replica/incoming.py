@@ -50,14 +50,13 @@ _RULE = "sync"
 
 
 def service_orders(tx: Transaction) -> list[HoldOrRestriction]:
-    given = holds_and_restrictions.current(tx.db)
-    return [line for line in given.by_id.values() if line.by == BY_SERVICE and line.id not in given.ends]
+    return [line for line in holds_and_restrictions.current(tx.db).by_id.values() if line.by == BY_SERVICE]
 
 
 def follow_orders(tx: Transaction, standing: Collection[messages.Standing]) -> None:
     db, ids = tx.db, {given.id for given in standing}
     for given in standing:
-        if given.id not in holds_and_restrictions.current(db).by_id:
+        if given.id not in holds_and_restrictions.current(db).by_id and not holds_and_restrictions.find(db, given.id):
             holds_and_restrictions.append(
                 db, HoldOrRestriction(tx.now, db.tenant, given.id, given.kind, BY_SERVICE, "", given.terms)
             )

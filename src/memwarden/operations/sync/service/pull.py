@@ -149,10 +149,9 @@ def standing_orders(call: ReplicaCall, asked: messages.AskOrders) -> messages.Or
         subjects = {name for name in asked.subjects if not subject_refusal(tx.principal, name, Action.RECALL)}
         named = {"subject": subjects, "conversation": set(asked.conversations), "source": set(asked.sources)}
         given, known, unlisted = holds_and_restrictions.current(tx.db), set(asked.known), set(asked.unlisted)
-        live = [order for order in given.by_id.values() if order.id not in given.ends]
         standing = [
             messages.Standing(id=order.id, kind="hold" if order.kind == "hold" else "restriction", terms=order.terms)
-            for line in live
+            for line in given.by_id.values()
             for order in _respelt(tx, line, named["source"])
             if order.id in known or _concerns(tx, order, named, unlisted)
         ]
