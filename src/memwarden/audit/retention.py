@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable, Mapping
 
 from memwarden.audit import checkpoints, events
 from memwarden.audit.merkle import Frontier, leaf_hash
 from memwarden.model import limits
 from memwarden.model.times import DAY, Duration
-from memwarden.storage.tables import log
+from memwarden.storage.tables import all_tenants, log
 from memwarden.storage.tenant import TenantDb
 
 _EVENTS_AT_ONCE = 20_000
@@ -49,13 +50,16 @@ def trim(db: TenantDb, retention: Duration, signed: dict[int, int], now: int) ->
     return dropped
 
 
-def has_old_events(db: TenantDb, retention: Duration, signed: dict[int, int], now: int) -> bool:
-    firsts = (
-        first
-        for epoch, size in signed.items()
-        for first in events.in_epoch(db, epoch, limit=1)
-        if first.position + 1 < size
+def with_old_events(
+    db: TenantDb, retention_of: Callable[[str], Duration], signed: Mapping[str, Mapping[int, int]], now: int
+) -> list[str]:
+    """The tenants that have events to drop, from the first event of each signed epoch. `db` is the store's own."""
+    places = [(tenant, epoch, 0) for tenant, sizes in signed.items() for epoch in sizes]
+    found = (
+        first.tenant
+        for first in all_tenants.events_from(db.connection, places, 1)
+        if events.has_valid_mac(db, first)
+        and first.position + 1 < signed[first.tenant][first.epoch]
+        and _is_over(events.open_body(db, first).at, retention_of(first.tenant), now)
     )
-    return any(
-        events.has_valid_mac(db, event) and _is_over(events.open_body(db, event).at, retention, now) for event in firsts
-    )
+    return sorted(set(found))

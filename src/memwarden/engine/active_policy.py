@@ -72,7 +72,8 @@ class ActivePolicy:
         self._drift: Drift | None = None
         self._unreported: list[Drift] = []
 
-    def in_force(self, db: TenantDb) -> Policy:
+    def in_force(self, db: TenantDb, tenant: str | None = None) -> Policy:
+        """For the transaction's tenant, unless another is named."""
         # After a transaction is undone, the same line number may hold another policy.
         known, version = self._recorded, (db.policy_seq, db.keys.rollbacks)
         if known is None or known.version != version:
@@ -80,7 +81,7 @@ class ActivePolicy:
             same = known and (known.record, known.version[0]) == (record, db.policy_seq)
             policies = known[2:] if known and same else _policies(record, db.policy_seq or 0)
             known = self._recorded = _Recorded(version, record, *policies)
-        return known.by_tenant.get(db.tenant, known.policy)
+        return known.by_tenant.get(db.tenant if tenant is None else tenant, known.policy)
 
     def last_known(self) -> Policy | None:
         return self._recorded.policy if self._recorded and not self._recorded.record.canary else None

@@ -22,7 +22,7 @@ from memwarden.policy.policy import Policy
 from memwarden.storage.database import Connection
 from memwarden.storage.storage import Storage
 from memwarden.storage.tables import due_dates, entries, expiry, job_state
-from memwarden.storage.tenant import StoreKeys, TenantDb, tenants
+from memwarden.storage.tenant import StoreKeys, TenantDb
 
 _BELIEVED_STEP = limits.BELIEVED_CLOCK_DAYS * DAY
 _FOLLOWED_STEP = limits.FOLLOWED_CLOCK_DAYS * DAY
@@ -83,7 +83,8 @@ class StoreClock:
                 return
             with storage.database.read() as connection:
                 wrong = None if confirmed else far_behind(connection, storage.keys, now)
-                saved, names = saved_time(connection, storage.keys), [] if wrong else tenants(connection)
+                saved = saved_time(connection, storage.keys)
+                names = [] if wrong else due_dates.tenants_with_ends(connection, max(self.seen, saved or EARLIEST))
             if wrong and saved:
                 self._keep_own_time(saved, wrong)
                 return

@@ -222,10 +222,14 @@ def write(
             anchor.change(strays=(*others, bytes(copy)))
         with ExitStack() as stack:
             if isinstance(copy, Path):
-                stack.enter_context(locked(copy.parent, like=anchor.owned))
+                stack.enter_context(locked(copy.parent, "writing.lock", like=anchor.owned))
                 stack.enter_context(replacing(copy, overwrite=overwrite))
+            until_replaced = stack.enter_context(ExitStack())
             target = stack.enter_context(backup_files.writing(copy, like=anchor.owned, metadata=_metadata))
             _fill(target, database, ledger, anchor, state)
+            if isinstance(copy, Path):  # only now, as each forget waits for this lock to add its line to the copy
+                until_replaced.enter_context(locked(copy.parent, like=anchor.owned))
+                _add_later_lines(target, database)
             if anchor.load().epoch != state.epoch:  # a lock on a server ends with its connection
                 raise Unavailable("Another process has rotated the keys meanwhile. Try again.")
             if copy.exists():  # last, as a bucket has no lock
@@ -263,6 +267,15 @@ def _fill(target: Connection, database: Database, ledger: Ledger, anchor: Anchor
     target.execute("COMMIT")
     if target.execute("PRAGMA main.quick_check(1)").fetchone() != ("ok",):
         raise IntegrityError("The new keyring copy did not verify. Check the disk that holds it.")
+
+
+def _add_later_lines(target: Connection, database: Database) -> None:
+    """The old copy may have been given them while this one was filled."""
+    with database.read() as connection:
+        later = list(journal.lines(connection, after=head_of(target).journal))
+    if later:
+        with backup_files.transaction(target):
+            target.executemany("INSERT INTO journal VALUES (?, ?, ?)", later)
 
 
 def anchor_state_in(copy: Connection, anchor: Anchor) -> AnchorState:

@@ -13,13 +13,15 @@ from collections.abc import Callable
 from memwarden.contract.erasure import is_answered
 from memwarden.engine.runtime import Runtime, Stop
 from memwarden.engine.transaction import Transaction, run_as_store
+from memwarden.model import limits
 from memwarden.model.enums import EventName
 from memwarden.model.errors import Unavailable
 from memwarden.model.label import STORE_TENANT
 from memwarden.operations.retention import archive, erasure, replica_leases
 from memwarden.storage import backup_files, keyring_copy
-from memwarden.storage.tables import entries, job_state, key_epochs, key_rewrap, stats
-from memwarden.storage.tenant import StoreKeys, TenantDb, tenants
+from memwarden.storage.tables import all_tenants, entries, job_state, key_epochs, key_rewrap, stats
+from memwarden.storage.tables.all_tenants import Head
+from memwarden.storage.tenant import StoreKeys, TenantDb
 
 _PAUSE_SECONDS = 0.002  # between batches, for other processes' writes
 
@@ -36,8 +38,14 @@ def rotate(runtime: Runtime, stop: Stop, *, everyone: bool = False) -> int | Non
     oldest = min(state.epoch_keys)
     # From this commit on, no process wraps a new tenant's key under the old epoch key.
     storage.database.write(functools.partial(key_epochs.set_current, epoch=state.epoch))
-    with storage.database.read() as connection:
-        names = tenants(connection)
+    quiet, names = _sort_tenants(runtime, oldest, everyone)
+    for start in range(0, len(quiet), limits.ROTATION_ROWS):
+        if stop():
+            return None
+        page = quiet[start : start + limits.ROTATION_ROWS]
+        storage.database.write(
+            functools.partial(key_rewrap.carry_over, keys=storage.keys, heads=page, epoch=state.epoch)
+        )
     count = 0
     for tenant in names:
         run_as_store(runtime, tenant, functools.partial(_replace_key, oldest=oldest, everyone=everyone), "rotate")
@@ -66,6 +74,21 @@ def rotate(runtime: Runtime, stop: Stop, *, everyone: bool = False) -> int | Non
     run_as_store(runtime, STORE_TENANT, record, "rotate")
     finish_erasures(runtime)
     return count
+
+
+def _sort_tenants(runtime: Runtime, oldest: int, everyone: bool) -> tuple[list[Head], list[str]]:
+    """The tenants that keep their key, and the names of those that may need a new one.
+
+    Every purge that is dated to the old epoch has been committed by now. A later one waits for the next rotation.
+    """
+    with runtime.storage.database.read() as connection:
+        heads, asked = all_tenants.heads(connection), set(stats.tenants_with_open_requests(connection, None))
+    quiet = [
+        head
+        for head in heads.values()
+        if head.is_sound and not (everyone or head.purged_epoch >= oldest or head.previous or head.tenant in asked)
+    ]
+    return quiet, sorted(heads.keys() - {head.tenant for head in quiet})
 
 
 def _replace_key(tx: Transaction, oldest: int, everyone: bool) -> None:
@@ -102,8 +125,9 @@ def _verify_copy(runtime: Runtime) -> None:
     with backup_files.reading(path, "a keyring copy") as copy:
         state = keyring_copy.anchor_state_in(copy, anchor)
         keys = StoreKeys(anchor.store_id, state, runtime.storage.keys.cold)
-        for tenant in tenants(copy):
-            if not key_rewrap.is_finished(TenantDb.enter(copy, keys, tenant, create=False)):
+        epoch = key_epochs.current(copy)
+        for head in all_tenants.heads(copy).values():
+            if not key_rewrap.is_finished(keys, head, epoch):
                 raise Unavailable("The rotation is not finished: a key is still wrapped by an old one. Run it again.")
 
 

@@ -23,7 +23,7 @@ from memwarden.operations.backup import backup, offsite_checkpoints, recovery_ke
 from memwarden.operations.retention import erasure, sweep
 from memwarden.storage import keyring_copy, places
 from memwarden.storage.object_store import Place, S3Path, can_reach, place, place_in
-from memwarden.storage.tables import due_dates, holds_and_restrictions, job_state, key_epochs
+from memwarden.storage.tables import due_dates, holds_and_restrictions, job_state, key_epochs, stats
 from memwarden.storage.tenant import tenants
 
 _GRACE = limits.OVERDUE_SECONDS * SECOND
@@ -99,9 +99,11 @@ class ScheduledJobs:
                 tx.record_rows(EventName.AUDIT_TRIM, facts={"events": count})
             return count
 
-        for tenant, sizes in list(signed.items()):
-            with runtime.storage.read(tenant) as db:
-                more = retention.has_old_events(db, runtime.policy_of(db).log_retention, sizes, self.now)
+        with runtime.storage.read(STORE_TENANT) as db:
+            in_force = runtime.active_policy.in_force
+            old = retention.with_old_events(db, lambda tenant: in_force(db, tenant).log_retention, signed, self.now)
+        for tenant in old:
+            more = True
             while more and not stop():
                 dropped += (count := run_as_store(runtime, tenant, trim))
                 more = count > 0
@@ -133,11 +135,12 @@ class ScheduledJobs:
             yield "The last restore drill failed. Run `memwarden drill` to see why."
         with self._runtime.storage.database.read() as connection:
             names = tenants(connection) if only is None else [only]
+            bound = {*stats.tenants_with_open_requests(connection, only), *stats.synced_tenants(connection, only)}
             wrong_clock = clock.far_behind(connection, self._runtime.storage.keys, self._runtime.time.reading())
         if wrong_clock:
             yield wrong_clock
         yield from scheduled_consolidation.failures(policy, self.state, names)
-        for tenant in names:
+        for tenant in sorted(bound):
             with self._runtime.storage.read(tenant) as db:
                 late = [request.id for request in erasure.open_erasures(db) if (request.due_at or 0) < self.now]
                 expired = expiry_reason(db, policy, self.now)

@@ -15,7 +15,7 @@ from memwarden.engine.runtime import Runtime, Stop
 from memwarden.engine.transaction import Transaction, run_as_store
 from memwarden.model import limits
 from memwarden.model.enums import WITHDRAWN, State
-from memwarden.model.errors import Unavailable
+from memwarden.model.errors import IntegrityError, Unavailable
 from memwarden.model.times import SECOND
 from memwarden.operations.retention import archive, erasure, outdated, steps, summaries
 from memwarden.policy.policy import Policy
@@ -29,19 +29,35 @@ _RETRY = limits.RETRY_SECONDS * SECOND
 
 def sweep(runtime: Runtime, stop: Stop, only: str | None = None) -> Counter[str]:
     done: Counter[str] = Counter()
+    in_vain = None  # the last list, if none of its rows was still due
     while not stop():
         with runtime.storage.database.read() as connection:
-            tenant = due_dates.tenant_with_work(connection, runtime.now(), only)
-        if tenant is None:
+            work = due_dates.work(connection, runtime.now(), only)
+        if not work:
             break
-        batch = run_as_store(runtime, tenant, _Batch)
-        done += batch.done
-        if batch.purged and runtime.storage.keys.cold.in_use():
-            overwrite = runtime.policy().overwrites
-            runtime.write(tenant, functools.partial(archive.tidy, ids=batch.purged, overwrite=overwrite))
-        for rule, rows in batch.to_replace:
-            done += summaries.replace(runtime, tenant, rule, rows)
+        found = 0
+        for tenant, seqs in work.items():
+            for start in range(0, len(seqs), limits.SWEEP_ROWS):
+                if stop():
+                    return done
+                batch = _sweep_rows(runtime, tenant, seqs[start : start + limits.SWEEP_ROWS])
+                done, found = done + batch.done, found + batch.found
+        if not found and work == in_vain:
+            raise IntegrityError(
+                "The index entries_due is damaged. Put back a good copy, then run `memwarden recover`."
+            )
+        in_vain = None if found else work
     return done
+
+
+def _sweep_rows(runtime: Runtime, tenant: str, seqs: Sequence[int]) -> _Batch:
+    batch = run_as_store(runtime, tenant, functools.partial(_Batch, seqs=seqs))
+    if batch.purged and runtime.storage.keys.cold.in_use():
+        overwrite = runtime.policy().overwrites
+        runtime.write(tenant, functools.partial(archive.tidy, ids=batch.purged, overwrite=overwrite))
+    for rule, rows in batch.to_replace:
+        batch.done += summaries.replace(runtime, tenant, rule, rows)
+    return batch
 
 
 def overlooked(db: TenantDb, policy: Policy, now: int) -> list[Row]:
@@ -61,7 +77,7 @@ def overlooked(db: TenantDb, policy: Policy, now: int) -> list[Row]:
 
 
 class _Batch:
-    def __init__(self, tx: Transaction) -> None:
+    def __init__(self, tx: Transaction, seqs: Sequence[int]) -> None:
         self.done: Counter[str] = Counter()
         self.purged: list[str] = []
         self.to_replace: list[tuple[Rule, list[Row]]] = []
@@ -71,7 +87,8 @@ class _Batch:
         self._acting: dict[tuple[str, str], tuple[Rule, list[Row]]] = {}
         self._crowded: set[bytes | None] = set()  # subjects whose capacity to check, or None for the whole tenant
 
-        rows, damaged, stubs = entries.due(tx.db, tx.now), [], []
+        rows, damaged, stubs = due_dates.still_due(tx.db, seqs, tx.now), [], []
+        self.found = len(rows)
         for row in rows:
             if not entries.has_valid_mac(tx.db, row):
                 damaged.append(row)

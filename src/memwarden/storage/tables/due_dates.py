@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+
+from memwarden.model import limits
 from memwarden.model.times import NEVER
 from memwarden.storage.database import Connection
 from memwarden.storage.tables.entries import Row
 from memwarden.storage.tenant import TenantDb
+
+_LISTED_BATCHES = 100
 
 
 def earliest(connection: Connection) -> int:
@@ -13,10 +20,30 @@ def earliest(connection: Connection) -> int:
     return found if type(found) is int else NEVER
 
 
-def tenant_with_work(connection: Connection, now: int, only: str | None) -> str | None:
-    sql = "SELECT tenant FROM entries INDEXED BY entries_due WHERE due_at <= ?1 AND coalesce(tenant = ?2, true) LIMIT 1"
-    found = connection.execute(sql, (now, only)).fetchone()
-    return None if found is None else str(found[0])
+def work(connection: Connection, now: int, only: str | None) -> dict[str, list[int]]:
+    """The rows that have been due longest, as each tenant's `seq`s. No tenant then has to search among the others'."""
+    where, own = ("", ()) if only is None else ("AND tenant = ?", (only,))
+    sql = f"SELECT tenant, seq FROM entries INDEXED BY entries_due WHERE due_at <= ? {where} ORDER BY due_at LIMIT ?"
+    found = defaultdict(list)
+    for tenant, seq in connection.execute(sql, (now, *own, _LISTED_BATCHES * limits.SWEEP_ROWS)):
+        found[tenant].append(seq)
+    return found
+
+
+def still_due(db: TenantDb, seqs: Sequence[int], now: int) -> list[Row]:
+    """`+ 0` keeps the database from using the index of every tenant's due dates."""
+    listed = "seq IN (SELECT CAST(value AS BIGINT) FROM json_each(?))"
+    sql = f"SELECT * FROM entries WHERE tenant = ? AND {listed} AND due_at + 0 <= ? ORDER BY due_at + 0, seq"
+    return list(map(Row._make, db.connection.execute(sql, (db.tenant, json.dumps(seqs, default=repr), now))))
+
+
+def tenants_with_ends(connection: Connection, by: int) -> list[str]:
+    """The tenants that have a row of `due_or_on_hold` that is not purged."""
+    sql = (
+        "SELECT DISTINCT tenant FROM entries WHERE state != 'purged' "
+        "AND (due_at <= ?1 OR due_at = ?2 OR expires_at <= ?1)"
+    )
+    return [tenant for (tenant,) in connection.execute(sql, (by, NEVER))]
 
 
 def due_or_on_hold(db: TenantDb, by: int) -> list[Row]:

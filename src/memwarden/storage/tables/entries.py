@@ -339,11 +339,6 @@ def each_row(db: TenantDb) -> Iterator[Row]:
     return map(Row._make, db.connection.stream("SELECT * FROM entries WHERE tenant = ?", (db.tenant,)))
 
 
-def due(db: TenantDb, now: int) -> list[Row]:
-    sql = "SELECT * FROM entries INDEXED BY entries_due WHERE due_at <= ? AND tenant = ? ORDER BY due_at LIMIT ?"
-    return [Row._make(fields) for fields in db.connection.execute(sql, (now, db.tenant, limits.SWEEP_ROWS))]
-
-
 def without_body(db: TenantDb) -> list[Row]:
     absent = "NOT EXISTS (SELECT 1 FROM bodies b WHERE b.tenant = e.tenant AND b.id = e.id)"
     sql = f"SELECT * FROM entries e WHERE tenant = ? AND state != 'purged' AND {absent}"

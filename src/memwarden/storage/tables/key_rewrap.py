@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from memwarden.crypto.encryption import DecryptionError, new_key, version_of
 from memwarden.model import limits
-from memwarden.storage.tenant import TenantDb
+from memwarden.storage.database import Connection
+from memwarden.storage.tables.all_tenants import Head
+from memwarden.storage.tenant import StoreKeys, TenantDb
 
 # For each table: the columns of its key after the tenant, its encrypted column, and those that its context names.
 _TABLES: list[tuple[str, tuple[str, ...], str, str, tuple[str, ...]]] = [
@@ -40,9 +43,23 @@ def has_begun(db: TenantDb) -> bool:
     return previous is not None or version_of(wrapped) == db.epoch
 
 
-def is_finished(db: TenantDb) -> bool:
-    _, wrapped, previous = _tenant_key(db)
-    return previous is None and version_of(wrapped) == db.epoch
+def is_finished(keys: StoreKeys, head: Head, epoch: int) -> bool:
+    """Raises if the tenant's key does not open."""
+    keys.unwrap_tenant_key(head.tenant, head.version, head.wrapped)
+    return head.previous is None and version_of(head.wrapped) == epoch
+
+
+def carry_over(connection: Connection, keys: StoreKeys, heads: Sequence[Head], epoch: int) -> None:
+    """Wrap the tenants' present keys under the epoch's. The keys stay the same, so no tenant's writer has to wait."""
+
+    def rewrapped(head: Head) -> bytes:
+        key = keys.unwrap_tenant_key(head.tenant, head.version, head.wrapped)
+        return keys.wrap_tenant_key(key, head.tenant, head.version, epoch)
+
+    connection.executemany(
+        "UPDATE tenant_keys SET wrapped = ? WHERE tenant = ? AND wrapped = ?",
+        [(rewrapped(head), head.tenant, head.wrapped) for head in heads if version_of(head.wrapped) != epoch],
+    )
 
 
 def begin(db: TenantDb, *, renew: bool) -> None:

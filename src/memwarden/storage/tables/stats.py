@@ -92,6 +92,12 @@ def tenants_with_open_requests(connection: Connection, only: str | None) -> list
     return sorted({tenant for (tenant,) in connection.execute(sql, (NEVER, *own))})
 
 
+def synced_tenants(connection: Connection, only: str | None) -> list[str]:
+    """The tenants of which this store is an edge replica."""
+    where, own = _own(only)
+    return [tenant for (tenant,) in connection.execute(f"SELECT tenant FROM sync_links WHERE {where}", own)]
+
+
 def last_syncs(connection: Connection, only: str | None, leased_after: int) -> list[int]:
     """When each edge replica last synced, or when this store did if it is one."""
     where, own = _own(only)
