@@ -28,6 +28,7 @@ _BELIEVED_STEP = limits.BELIEVED_CLOCK_DAYS * DAY
 _FOLLOWED_STEP = limits.FOLLOWED_CLOCK_DAYS * DAY
 _FIRST_TIME = to_micros(datetime(limits.EARLIEST_CLOCK_YEAR, 1, 1, tzinfo=UTC), "clock")
 _JITTER = 2 * SECOND
+_PATIENCE_SECONDS = 1
 
 log = logging.getLogger("memwarden")
 
@@ -38,6 +39,7 @@ class StoreClock:
     def __init__(self, clock: Clock, storage: Storage, policy_of: Callable[[TenantDb], Policy]) -> None:
         self._clock, self._storage, self._policy_of = clock, storage, policy_of
         self._lock = threading.Lock()
+        self._locked_at = 0.0  # by the monotonic clock
         self.seen = EARLIEST  # the latest time that was accepted
         self._saved = 0  # the time that this process last wrote to the database
         self._running_since: int | None = None  # by the monotonic clock, while the store keeps time by itself
@@ -72,12 +74,19 @@ class StoreClock:
         seen, reading = self.seen, self.reading()
         return reading if reading < seen - _JITTER else None
 
-    def handle_rollback(self, *, confirmed: bool = False) -> None:
-        """Follow a clock that has gone back, unless it is so far behind that it must be wrong."""
+    def handle_rollback(self, *, confirmed: bool = False, hurried: bool = False) -> None:
+        """Follow a clock that has gone back, unless it is so far behind that it must be wrong.
+
+        Following may have to wait for a busy tenant. A `hurried` caller then goes on, at the time last accepted.
+        """
         if self._went_back_to() is None:
             self._running_since = None
             return
-        storage = self._storage
+        while hurried and self._lock.locked():
+            if host_time.monotonic() > self._locked_at + _PATIENCE_SECONDS:
+                return
+            host_time.sleep(0.002)
+        storage, self._locked_at = self._storage, host_time.monotonic()
         with self._lock:
             if (now := self._went_back_to()) is None:
                 return

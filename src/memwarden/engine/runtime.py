@@ -88,7 +88,7 @@ class Runtime:
         self.storage.database.check_usable()
         if failure := self.failure:
             raise type(failure)(*failure.args)
-        self.time.handle_rollback()
+        self.time.handle_rollback(hurried=True)
 
     def write(self, tenant: str, work: Callable[[TenantDb], T]) -> T:
         result = self.storage.write(tenant, work)

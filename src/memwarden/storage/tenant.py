@@ -218,9 +218,3 @@ class TenantDb:
 
 def tenants(connection: Connection) -> list[str]:
     return [tenant for (tenant,) in connection.execute("SELECT tenant FROM tenants ORDER BY tenant")]
-
-
-def change_counters(connection: Connection) -> dict[str, tuple[int, int]]:
-    """By tenant: how often an entry has changed, and how often rows were removed."""
-    rows = connection.execute("SELECT tenant, change, removals FROM tenants")
-    return {tenant: (change, removals) for tenant, change, removals in rows}

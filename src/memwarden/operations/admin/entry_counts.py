@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from memwarden.engine.transaction import PrivilegedCall
 from memwarden.model.endings import endings_of
 from memwarden.model.enums import State
 from memwarden.model.times import DAY, SECOND
 from memwarden.policy.policy import Policy
 from memwarden.storage.storage import Storage
-from memwarden.storage.tables import entries, stats
+from memwarden.storage.tables import due_dates, entries, stats
 from memwarden.storage.tables.entries import Row
 from memwarden.storage.tables.expiry import expiry_of
 from memwarden.storage.tenant import TenantDb
@@ -64,11 +65,20 @@ def _perhaps_out_of_use(db: TenantDb, policy: Policy, now: int, until: int) -> I
     return stats.perhaps_out_of_use(db.connection, db.tenant, until, safe_after)
 
 
-def by_state(db: TenantDb, policy: Policy, now: int) -> Counter[str]:
+def by_state(call: PrivilegedCall) -> Counter[str]:
     """Active entries and candidates that have expired count as `expired`, though their rows keep the state."""
-    rows = _perhaps_out_of_use(db, policy, now, now)
-    expired = Counter(row.state for row in rows if entries.has_valid_mac(db, row) and expiry_of(db, policy, row) <= now)
-    return Counter(entries.count_by(db, "state")) - expired + Counter(expired=expired.total())
+    only = call.principal.tenant or None
+    with call.read() as tx:
+        stored = stats.count_by_state(tx.db.connection, only)
+        # While a policy can be rolled back, the sweep puts off what it has ended.
+        unswept = due_dates.tenants_with_ends(tx.db.connection, max(tx.now, tx.policy.undo_until), only)
+    for tenant in unswept:
+        with call.read(tenant) as tx:
+            db, policy, now = tx.db, tx.policy, tx.now
+            rows = (row for row in _perhaps_out_of_use(db, policy, now, now) if entries.has_valid_mac(db, row))
+            expired = Counter(row.state for row in rows if expiry_of(db, policy, row) <= now)
+            stored[tenant] = Counter(entries.count_by(db, "state")) - expired + Counter(expired=expired.total())
+    return sum(stored.values(), Counter[str]())
 
 
 def _out_of_use(db: TenantDb, policy: Policy, now: int) -> tuple[Counter[str], int]:

@@ -11,7 +11,7 @@ from memwarden.engine import reader
 from memwarden.engine.transaction import PrivilegedCall
 from memwarden.model.enums import EventName, State
 from memwarden.model.label import STORE_TENANT
-from memwarden.storage.tables import entries
+from memwarden.storage.tables import entries, stats
 
 
 def _counts(by_state: Mapping[str, int]) -> dict[str, int]:
@@ -33,8 +33,6 @@ def subjects(call: PrivilegedCall) -> list[dict[str, Any]]:
 
 def tenants(call: PrivilegedCall) -> list[dict[str, Any]]:
     call.note(EventName.INSPECT)
-    found = []
-    for tenant in sorted(set(call.tenants()) - {STORE_TENANT}):
-        with call.read(tenant) as tx:
-            found.append({"tenant": tenant, **_counts(entries.count_by(tx.db, "state"))})
-    return found
+    with call.read() as tx:
+        stored = stats.count_by_state(tx.db.connection, call.principal.tenant or None)
+    return [{"tenant": name, **_counts(stored.get(name, {}))} for name in sorted(set(call.tenants()) - {STORE_TENANT})]

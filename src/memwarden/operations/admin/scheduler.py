@@ -21,7 +21,7 @@ from memwarden.operations.admin import deferred_vectors, index_rebuild, schedule
 from memwarden.operations.admin.scheduled_jobs import ScheduledJobs
 from memwarden.operations.review import anomalies
 from memwarden.storage.locks import Latch
-from memwarden.storage.tenant import change_counters
+from memwarden.storage.tables import all_tenants
 
 _open: weakref.WeakSet[Runtime] = weakref.WeakSet()
 
@@ -80,9 +80,11 @@ class Scheduler:
 
     def _scrub_index(self, runtime: Runtime) -> None:
         """An idle process must drop the vectors and keywords of erased entries too."""
+        cached = runtime.cache.tenants()
         with runtime.storage.database.read() as connection:
-            counters = change_counters(connection)
-        for tenant in runtime.cache.tenants():
+            heads = all_tenants.heads(connection, cached)
+        counters = {tenant: (head.change, head.removals) for tenant, head in heads.items()}
+        for tenant in cached:
             if self._scrubbed.get(tenant) != counters.get(tenant):
                 with runtime.cache.tenant(tenant) as index, runtime.storage.read(tenant) as db:
                     index.refresh(db)

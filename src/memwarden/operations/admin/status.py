@@ -19,19 +19,16 @@ from memwarden.policy.declarations import declarations
 from memwarden.policy.lint import review_warnings
 from memwarden.retrieval import language
 from memwarden.storage.files import file_errors
-from memwarden.storage.tables import entries, journal
+from memwarden.storage.tables import journal, stats
 
 
 def status(call: PrivilegedCall) -> dict[str, Any]:
-    storage = call.runtime.storage
-    states, origins, counters = Counter[str](), Counter[str](), Counter[str]()
+    storage, only = call.runtime.storage, call.principal.tenant or None
     call.note(EventName.INSPECT)
-    for tenant in call.tenants():
-        with call.read(tenant) as tx:
-            states.update(entry_counts.by_state(tx.db, tx.policy, tx.now))
-            origins.update(entries.count_current(tx.db, tx.now))
-            counters.update(tx.db.counters())
+    states = entry_counts.by_state(call)
     with call.read() as tx, file_errors("inspect the store"):
+        origins = Counter(stats.count_current(tx.db.connection, only, tx.now))
+        counters = Counter(stats.counters(tx.db.connection, only))
         applied, jobs = journal.applied(tx.db.connection, storage.keys), ScheduledJobs(call.runtime)
         can_roll_back = applied.can_roll_back(tx.now)
         trial = {"canary": applied.canary is not None, **canary.measures(tx.db)} if can_roll_back else None

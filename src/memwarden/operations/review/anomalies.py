@@ -18,7 +18,7 @@ from memwarden.model.review import Flag
 from memwarden.model.times import SECOND
 from memwarden.policy.policy import Policy
 from memwarden.retrieval.similarity import similarity
-from memwarden.storage.tables import entries
+from memwarden.storage.tables import entries, stats
 from memwarden.storage.tables.entries import EncryptedEntry, Row
 from memwarden.storage.tables.expiry import expiry_of
 from memwarden.storage.tenant import TenantDb
@@ -136,7 +136,7 @@ def _growth(db: TenantDb, now: int, settings: Settings) -> Iterator[Flag]:
 
 
 def _share(db: TenantDb, now: int, settings: Settings) -> Iterator[Flag]:
-    by_origin = entries.count_current(db, now)
+    by_origin = stats.count_current(db.connection, db.tenant, now)
     total, written = sum(by_origin.values()), by_origin.get(Origin.AGENT, 0)
     if total >= _ENTRIES_FOR_A_SHARE and written > settings.max_model_share * total:
         message = f"A model wrote {written / total:.0%} of the {total:,} current entries (origin agent)."

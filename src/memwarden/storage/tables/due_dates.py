@@ -37,13 +37,12 @@ def still_due(db: TenantDb, seqs: Sequence[int], now: int) -> list[Row]:
     return list(map(Row._make, db.connection.execute(sql, (db.tenant, json.dumps(seqs, default=repr), now))))
 
 
-def tenants_with_ends(connection: Connection, by: int) -> list[str]:
-    """The tenants that have a row of `due_or_on_hold` that is not purged."""
-    sql = (
-        "SELECT DISTINCT tenant FROM entries WHERE state != 'purged' "
-        "AND (due_at <= ?1 OR due_at = ?2 OR expires_at <= ?1)"
-    )
-    return [tenant for (tenant,) in connection.execute(sql, (by, NEVER))]
+def tenants_with_ends(connection: Connection, by: int, only: str | None = None) -> list[str]:
+    """The tenants that have a row of `due_or_on_hold` that is not purged. In no other has an entry ended by then."""
+    where, own = ("", ()) if only is None else ("AND tenant = ?3", (only,))
+    ended = "state != 'purged' AND (due_at <= ?1 OR due_at = ?2 OR expires_at <= ?1)"
+    rows = connection.execute(f"SELECT DISTINCT tenant FROM entries WHERE {ended} {where}", (by, NEVER, *own))
+    return [tenant for (tenant,) in rows]
 
 
 def due_or_on_hold(db: TenantDb, by: int) -> list[Row]:

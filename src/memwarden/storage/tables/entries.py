@@ -351,13 +351,6 @@ def subjects_of(db: TenantDb, ids: Sequence[str]) -> list[bytes]:
     return [token for (token,) in db.connection.execute(sql, (db.tenant, json.dumps(list(ids))))]
 
 
-def count_current(db: TenantDb, now: int) -> dict[str, int]:
-    """Count the current entries by origin."""
-    current = "state = 'active' AND superseded_by IS NULL AND origin != 'system' AND expires_at > ?"
-    sql = f"SELECT origin, count(*) FROM entries WHERE tenant = ? AND {current} GROUP BY 1"
-    return dict(db.connection.execute(sql, (db.tenant, now)))
-
-
 def count_around(db: TenantDb, at: int) -> tuple[int, int]:
     """The rows stored up to a time, and after it."""
     sql = "SELECT count(*), count(CASE WHEN created_at > ? THEN 1 END) FROM entries WHERE tenant = ?"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -62,6 +63,24 @@ def perhaps_out_of_use(connection: Connection, tenant: str, until: int, safe_aft
         f"AND (superseded_by IS NOT NULL OR marks IS NOT NULL OR expires_at <= ? OR NOT ({safe}))"
     )
     return map(Row._make, connection.stream(sql, (tenant, until, *itertools.chain(*safe_after.items()))))
+
+
+def count_by_state(connection: Connection, only: str | None) -> dict[str, Counter[str]]:
+    """For each tenant that has rows."""
+    where, own = _own(only)
+    found: dict[str, Counter[str]] = defaultdict(Counter)
+    sql = f"SELECT tenant, state, count(*) FROM entries WHERE {where} GROUP BY 1, 2"
+    for tenant, state, count in connection.execute(sql, own):
+        found[tenant][state] = count
+    return found
+
+
+def count_current(connection: Connection, only: str | None, now: int) -> dict[str, int]:
+    """Count the current entries by origin."""
+    where, own = _own(only)
+    current = "state = 'active' AND superseded_by IS NULL AND origin != 'system' AND expires_at > ?"
+    sql = f"SELECT origin, count(*) FROM entries WHERE {current} AND {where} GROUP BY 1"
+    return dict(connection.execute(sql, (now, *own)))
 
 
 def counters(connection: Connection, only: str | None) -> dict[str, int]:
