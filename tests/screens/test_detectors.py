@@ -291,3 +291,27 @@ def test_importing_the_screens_loads_nothing_heavy():
     code = "import sys, memwarden.screens.scan, memwarden.ingest.documents; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "phonenumbers", "stdnum", "spacy", "PIL", "pypdfium2"}.intersection(loaded)
+
+
+def test_no_name_of_a_secret_is_lost_to_a_first_look():
+    passwords = """password|passwd|Passwort|passphrase|passcode|pwd|pw|db_pass|Kennwort|wachtwoord|mot de passe
+        |contraseña|senha|hasło|lösenord|пароль|密码|密碼|パスワード|비밀번호"""
+    keys = [
+        "api",
+        "access",
+        "account",
+        "private",
+        "auth",
+        "app",
+        "master",
+        "signing",
+        "encryption",
+        "license",
+        "subscription",
+        "client",
+    ]
+    tokens = ["secret", "token", "credential", "session_id", *(f"{word} key" for word in keys)]
+    cases = [(name.strip(), WORD) for name in passwords.split("|")] + [(name, noise(24)) for name in tokens]
+    cases += [("pin", "4821"), ("pin code", "4821")]
+    assert [name for name, value in cases if [span for _, span in found(f"{name}: {value}")] != [value]] == []
+    assert found("encryption_key=" + noise(24)) == [("token", noise(24))]

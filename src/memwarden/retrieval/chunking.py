@@ -6,12 +6,14 @@ import re
 from collections.abc import Iterator
 
 from memwarden.model import limits
+from memwarden.model.pacing import give_way
 from memwarden.retrieval.tokens import estimate_tokens as estimate_tokens
 
 Span = tuple[int, int]
 
 # Common tokenizers keep most words whole, and cut anything unusual into short pieces.
 _ASCII_PIECE = re.compile(r"[A-Za-z]?[a-z]?[aeiouy][a-z]{0,2}|[a-z]{2}|[\x00-\x1f!-\x7f]| (?= )")
+_LONGEST_PIECE = 5
 _UUID = re.compile(r"[0-9a-f]{8}-(?:[0-9a-f]{4}-){3}[0-9a-f]{12}")
 _PLAIN_WORD = re.compile(r"(?<!\S)[A-Za-z]+(?![^\s.,;:!?])")
 # Words that English text is seldom without, and that other languages seldom have.
@@ -22,10 +24,11 @@ _BLOCK = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 _SENTENCE_END = re.compile(
-    r"""(?<!\b[A-Z])(?<!\b[DMJS]r)(?<!\bMs)(?<!\bMrs)(?<!\bSt)(?<!\bvs)(?<!\be\.g)(?<!\bi\.e)(?<!^\d)(?<!^\d\d)
+    r"""(?=[.!?…。！？।؟\n])(?:  # spares most characters the rest
+        (?<!\b[A-Z])(?<!\b[DMJS]r)(?<!\bMs)(?<!\bMrs)(?<!\bSt)(?<!\bvs)(?<!\be\.g)(?<!\bi\.e)(?<!^\d)(?<!^\d\d)
         [.!?…]["'”’)\]]{0,3}(?=\s)
       | [。！？।؟]["”」』）]{0,3}
-      | \n(?=[ \t\r]{0,16}(?:\n|[-*+\#>][ \#]|\d{1,4}[.)][ ]|[^\s:]{1,30}:[ ]))""",
+      | \n(?=[ \t\r]{0,16}(?:\n|[-*+\#>][ \#]|\d{1,4}[.)][ ]|[^\s:]{1,30}:[ ])))""",
     re.VERBOSE | re.MULTILINE,
 )
 _CHUNK = re.compile(r"\S{1,40}")
@@ -34,7 +37,7 @@ _CHUNK = re.compile(r"\S{1,40}")
 def _surcharge(line: str) -> int:
     """Extra tokens for a line that is not English, whose words tokenizers cut into more pieces."""
     words = _PLAIN_WORD.findall(line.lower())
-    english = _WORDS_PER_ENGLISH_WORD * sum(word in _ENGLISH for word in words) >= len(words)
+    english = _WORDS_PER_ENGLISH_WORD * sum(map(_ENGLISH.__contains__, words)) >= len(words)
     return 0 if english else sum(map(len, words)) // 4
 
 
@@ -43,10 +46,19 @@ def _embedder_tokens(text: str) -> int:
 
     Stored passages were cut by this count, so a change would rank old and new entries differently.
     """
-    count = len(_ASCII_PIECE.findall(_UUID.sub("0" * 36, text))) + sum(map(_surcharge, text.split("\n")))
+    spelt = _UUID.sub("0" * 36, text) if text.count("-") >= 4 else text
+    count = len(_ASCII_PIECE.findall(spelt)) + sum(map(_surcharge, text.split("\n")))
     if not text.isascii():
         count += len(text.encode()) - len(text.encode("ascii", "ignore"))  # at worst, one token for each byte
     return count
+
+
+def _tokens_if_it_fits(text: str) -> int | None:
+    """None if it is more than a passage. A text that is far too long is not counted."""
+    if len(text) - text.count(" ") > _LONGEST_PIECE * limits.PASSAGE_TOKENS:
+        return None
+    tokens = _embedder_tokens(text)
+    return tokens if tokens <= limits.PASSAGE_TOKENS else None
 
 
 def _trimmed(text: str, start: int, end: int) -> Iterator[Span]:
@@ -74,8 +86,7 @@ def units(text: str) -> Iterator[Span]:
 
 def _measured(text: str) -> Iterator[tuple[int, int, int]]:
     for start, end in units(text):
-        tokens = _embedder_tokens(text[start:end])
-        if tokens <= limits.PASSAGE_TOKENS:
+        if (tokens := _tokens_if_it_fits(text[start:end])) is not None:
             yield start, end, tokens
         else:
             yield from ((*word.span(), _embedder_tokens(word[0])) for word in _CHUNK.finditer(text, start, end))
@@ -83,7 +94,11 @@ def _measured(text: str) -> Iterator[tuple[int, int, int]]:
 
 def passages(text: str) -> list[Span]:
     """Spans that cover the text, each short enough for the model to read to its end."""
-    if (len(text) <= limits.PASSAGE_TOKENS and text.isascii()) or _embedder_tokens(text) <= limits.PASSAGE_TOKENS:
+    # A byte is at most one token, and a quarter more as a surcharge.
+    short = len(text) <= limits.PASSAGE_TOKENS and (
+        text.isascii() or 5 * len(text.encode()) <= 4 * limits.PASSAGE_TOKENS
+    )
+    if short or _tokens_if_it_fits(text) is not None:
         return [(0, len(text))]
     found: list[Span] = []
     used = 0
@@ -93,4 +108,5 @@ def passages(text: str) -> list[Span]:
         else:
             found.append((start, end))
             used = tokens
+            give_way()
     return found or [(0, len(text))]

@@ -42,7 +42,7 @@ _PLAIN = bytes.maketrans((_PUNCTUATION + string.digits).encode(), b" " * len(_PU
 _WIDE_PUNCTUATION = re.compile("[\xa0¡«»¿\u2000-\u206f\ud800-\udfff]")
 _NARROW = {"’": "'", "–": "-", "\xa0": " ", "\u202f": " "}
 _DIGITS = r"\d{4}([-/.])\d\d?\1\d\d?(?!\d)|\d\d?([-/.])\d\d?\2\d{4}(?!\d)|\d{4}-\d\d(?![\d-])"
-_PIECE = re.compile(rf"{_DIGITS}|\d+(?:[:.]\d+)+|[^\W\d]+'(?!s\b)|\w+|'s\b|\S")
+_PIECE = re.compile(rf"(?=\S)(?:[^\W\d]++(?:'(?!s\b)|\w*+)|{_DIGITS}|\d+(?:[:.]\d+)+|\w+|'s\b|\S)")
 _ORDINAL = re.compile(r"(\d\d?)(?:st|nd|rd|th|er|e|º|ª|o)|([qh])([1-4])")
 _EAST_ASIAN_TRIGGER = re.compile(
     "[年月日天周週期拜季今昨晚春夏秋冬년월일주달늘밤해봄틀흘칠]|きのう|あした|おととい|あさって|어제|그제|그저께|모레|여름|가을|겨울|[분반]기|하루"

@@ -8,16 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from hashlib import blake2b
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import msgspec
 
 from memwarden.model import limits
 from memwarden.model.errors import Unavailable
+from memwarden.model.pacing import give_way
 from memwarden.model.statement import Statement, comparable
 from memwarden.retrieval import chunking, dates, keywords, language, queries, text_features
 from memwarden.retrieval.date_periods import Mention
 from memwarden.retrieval.embedding import Embedder
+from memwarden.screens import pii
 from memwarden.screens.findings import Screen, redact
 from memwarden.screens.scan import scan
 
@@ -59,7 +61,7 @@ class IndexRecord(msgspec.Struct, array_like=True, gc=False):
     mentions: Sequence[Mention] = ()  # the times that it names
 
 
-class Prepared(NamedTuple):
+class Prepared(msgspec.Struct, frozen=True, gc=False):
     """An encoded index record, made ahead of the write so that no transaction waits for the embedder."""
 
     embedder: str | None
@@ -73,42 +75,60 @@ decode = msgspec.msgpack.Decoder(IndexRecord).decode
 
 def _with_title(terms: bytes, title: bytes) -> bytes:
     """Each passage of a note is found by the words of its title. They do not count as repeats."""
-    own = set(keywords.split_terms(terms)) if title else ()
+    own = set(keywords.split_terms(terms))
     return terms + b"".join(term for term in dict.fromkeys(keywords.split_terms(title)) if term not in own)
 
 
-def _describe(
-    item: Indexable, cuts: Sequence[chunking.Span] = (), file: str | None = None
-) -> tuple[IndexRecord, list[str]]:
-    """The item's index record without vectors, and the text of each passage to embed."""
-    cuts = cuts or chunking.passages(item.text)
+class _Passages(msgspec.Struct, gc=False):
+    texts: list[str]  # to embed
+    spans: list[tuple[int, int, int]]
+    terms: bytes
+
+
+def _passages(item: Indexable, cuts: Sequence[chunking.Span], file: str | None) -> _Passages:
     prefix = f"{item.speaker}: " if item.speaker else ""
-    texts = [prefix + item.text[start:end] for start, end in cuts]
     title = keywords.text_terms(queries.index_title(item.metadata, file)) if item.metadata or file else b""
-    found = [_with_title(keywords.text_terms(text), title) for text in texts]
-    mentions = dates.mentions(item.text)
-    joined = b"".join(found)
+    texts, spans, found = [], [], []
+    for start, end in cuts:
+        text = prefix + item.text[start:end]
+        terms = _with_title(keywords.text_terms(text), title) if title else keywords.text_terms(text)
+        texts.append(text)
+        found.append(terms)
+        spans.append((start, end, len(terms) // keywords.TERM_BYTES))
+        if start:
+            give_way()
+    return _Passages(texts, spans, b"".join(found))
+
+
+def _record(item: Indexable, passages: _Passages, mentions: list[Mention]) -> IndexRecord:
     said, claim = item.statement, None
     same_when_repeated = f"{item.speaker or ''}\n{comparable(item.text)}".encode()
     if said:
         about, attribute, value = map(comparable, (said.about, said.attribute, said.value))
         claim = IndexedClaim(about, attribute, value, said.valid_from, said.valid_until, item.evidence_ids)
         same_when_repeated += f"\n{about}\n{attribute}\n{value}".encode()
-    record = IndexRecord(
+    return IndexRecord(
         analyzer=keywords.ANALYZER,
         fingerprint=int.from_bytes(blake2b(same_when_repeated, digest_size=8).digest(), signed=True),
         speaker=item.speaker,
         tags=item.tags,
         metadata=_encode(item.metadata) if item.metadata else b"",
-        passages=[(*cut, len(terms) // keywords.TERM_BYTES) for cut, terms in zip(cuts, found, strict=True)],
-        terms=joined,
+        passages=passages.spans,
+        terms=passages.terms,
         embedder=None,
         vectors=b"",
         claim=claim,
-        features=text_features.pack_features(item.text, joined, names_a_date=bool(mentions)),
+        features=text_features.pack_features(item.text, passages.terms, names_a_date=bool(mentions)),
         mentions=mentions,
     )
-    return record, texts
+
+
+def _describe(items: Sequence[Indexable], files: Sequence[str | None]) -> tuple[list[IndexRecord], list[_Passages]]:
+    """The items' index records without vectors. Each step takes all of them, so its tables stay in the CPU's cache."""
+    cuts = [chunking.passages(item.text) for item in items]
+    passages = list(map(_passages, items, cuts, files))
+    mentions = [dates.mentions(item.text) for item in items]
+    return list(map(_record, items, passages, mentions)), passages
 
 
 def _without_personal_data(text: str) -> str:
@@ -116,19 +136,20 @@ def _without_personal_data(text: str) -> str:
 
     The embedder may be someone else's service, and an address or a number adds no meaning to a vector.
     """
-    return redact(text, scan(text, [Screen.PERSONAL_DATA]))
+    return redact(text, scan(text, [Screen.PERSONAL_DATA])) if pii.is_possible(text) else text
 
 
-def _add_vectors(group: list[tuple[IndexRecord, list[str]]], embedder: Embedder) -> None:
-    texts = [_without_personal_data(text) for _, own in group for text in own]
+def _add_vectors(records: list[IndexRecord], passages: list[_Passages], embedder: Embedder) -> None:
+    texts = [_without_personal_data(text) for own in passages for text in own.texts]
     size = limits.EMBEDDING_BATCH_PASSAGES
     batches = [embedder.documents(texts[start : start + size]) for start in range(0, len(texts), size)]
     if len({batch.model for batch in batches}) > 1:
         raise Unavailable("the embedder returned vectors of different sizes")
     packed, start = b"".join(batch.vectors.tobytes() for batch in batches), 0
-    for record, own in group:
-        end = start + len(own) * batches[0].vectors.shape[1]
-        record.embedder, record.vectors, start = batches[0].model, packed[start:end], end
+    model, dimensions = batches[0].model, batches[0].vectors.shape[1]
+    for record in records:
+        end = start + len(record.passages) * dimensions
+        record.embedder, record.vectors, start = model, packed[start:end], end
 
 
 def citing(record: IndexRecord, evidence: list[str]) -> bytes:
@@ -148,14 +169,15 @@ def prepare(
     prepared: list[Prepared] = []
     failure: Unavailable | None = None
     for start in range(0, len(items), limits.EMBEDDING_BATCH_PASSAGES):
-        numbered = enumerate(items[start : start + limits.EMBEDDING_BATCH_PASSAGES], start)
-        group = [_describe(item, file=files[number] if files else None) for number, item in numbered]
+        give_way()
+        group = items[start : start + limits.EMBEDDING_BATCH_PASSAGES]
+        records, passages = _describe(group, files[start : start + len(group)] or [None] * len(group))
         if embedder and failure is None:
             try:
-                _add_vectors(group, embedder)
+                _add_vectors(records, passages, embedder)
             except Unavailable as error:
                 failure = error
-        for (record, _), item in zip(group, items[start : start + len(group)], strict=True):
+        for record, item in zip(records, group, strict=True):
             misfits = bool(embedder and record.embedder and embedder.misfits(item.text))
             record.features |= text_features.UNREADABLE * misfits
             prepared.append(Prepared(record.embedder, _encode(record), misfits))
@@ -166,7 +188,8 @@ def refreshed(old: IndexRecord, content: Indexable, file: str | None = None) -> 
     """An earlier release's record as this one would make it, with the vectors that it has. None if it is current."""
     if old.analyzer >= keywords.ANALYZER:
         return None
-    record, _ = _describe(content, [(start, end) for start, end, _ in old.passages], file)
+    passages = _passages(content, [(start, end) for start, end, _ in old.passages], file)
+    record = _record(content, passages, dates.mentions(content.text))
     record.embedder, record.vectors = old.embedder, old.vectors
     if language.reads_only_english(old.embedder) and language.is_not_english(content.text):
         record.features |= text_features.UNREADABLE
@@ -174,4 +197,4 @@ def refreshed(old: IndexRecord, content: Indexable, file: str | None = None) -> 
 
 
 def with_evidence(prepared: Prepared, evidence: list[str]) -> Prepared:
-    return prepared._replace(record=citing(decode(prepared.record), evidence))
+    return msgspec.structs.replace(prepared, record=citing(decode(prepared.record), evidence))

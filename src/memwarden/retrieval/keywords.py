@@ -34,6 +34,7 @@ _STOP_WORDS = frozenset(
 _STOP_CHARACTERS = frozenset("的了是在我你他她它们們吗嗎呢吧么麼什和与與这這那有个個")
 _PART_WEIGHT = 0.3
 _CACHED_CHARS = 32
+_CACHED_WORDS = 65_536
 _NAME_CHARS = 80
 _NAME_CHARS_PER_WORD = 3  # at least, on average
 
@@ -70,9 +71,10 @@ def _hash(term: str) -> bytes:
 
 
 def _stem(word: str) -> str:
-    if not hasattr(_local, "stemmer"):
-        _local.stemmer = Stemmer.Stemmer("english", 0)
-    return str(_local.stemmer.stemWord(word))
+    if not hasattr(_local, "stem"):
+        _local.stem = Stemmer.Stemmer("english", 0).stemWord
+    stem: str = _local.stem(word)
+    return stem
 
 
 def _stems(parts: list[str]) -> list[str]:
@@ -104,10 +106,13 @@ def _inner_terms(token: str) -> bytes:
 
 
 def _word_terms(token: str) -> bytes:
+    if token.isascii() and token.isalpha() and (token.islower() or token.istitle()):  # as most are
+        word = token.lower()
+        return b"" if word in _STOP_WORDS else _hash(_stem(word))
     return _terms_as_written(token) + _inner_terms(token)
 
 
-_common_word_terms = functools.lru_cache(maxsize=65_536)(_word_terms)
+_common_word_terms = functools.lru_cache(maxsize=_CACHED_WORDS)(_word_terms)
 
 
 def _cached_word_terms(token: str) -> bytes:
@@ -128,12 +133,7 @@ def _run_terms(run: str) -> tuple[list[bytes], list[bytes]]:
     return pairs, singles
 
 
-def text_terms(text: str) -> bytes:
-    """The hash of every occurrence of every term in the text, concatenated."""
-    if text.isascii():
-        tokens = _ASCII_TOKEN.findall(text)
-        all_short = max(map(len, tokens), default=0) < _CACHED_CHARS
-        return b"".join(map(_common_word_terms if all_short else _cached_word_terms, tokens))
+def _terms_in_any_script(text: str) -> bytes:
     found: list[bytes] = []
     for match in _TOKEN.finditer(_normalise(text)):
         if match["run"]:
@@ -142,6 +142,29 @@ def text_terms(text: str) -> bytes:
         else:
             found.append(_cached_word_terms(match[0]))
     return b"".join(found)
+
+
+class _Words(dict[str, bytes]):
+    """The terms of what stands between two spaces. It keeps single short words, and so no phrase of any text."""
+
+    def __missing__(self, word: str) -> bytes:
+        if not word.isascii():
+            return _terms_in_any_script(word)
+        tokens = [word] if word.isalpha() else _ASCII_TOKEN.findall(word)
+        terms = _word_terms(word) if tokens == [word] else b"".join(map(self.__getitem__, tokens))
+        if len(tokens) < 2 and len(word) < _CACHED_CHARS:
+            if len(self) >= _CACHED_WORDS:
+                self.clear()
+            self[word] = terms
+        return terms
+
+
+_words = _Words()
+
+
+def text_terms(text: str) -> bytes:
+    """The hash of every occurrence of every term in the text, concatenated."""
+    return b"".join(map(_words.__getitem__, text.split()))  # no token holds a space
 
 
 def split_terms(terms: bytes) -> list[bytes]:
@@ -161,7 +184,11 @@ def query_terms(query: str) -> dict[bytes, float]:
             whole, parts = _run_terms(token)
             parts = parts if len(whole) > 1 else []  # two characters are one word; a longer run may hold words of one
         else:
-            terms = split_terms(_cached_word_terms(token))
+            found = _cached_word_terms(token)
+            if len(found) <= TERM_BYTES and token.islower():
+                weights |= {found: 1.0} if found else {}
+                continue
+            terms = split_terms(found)
             written = len(terms) - len(_inner_terms(token)) // TERM_BYTES
             whole, parts = terms[:written], terms[written:]
         weights.update(dict.fromkeys(whole, 1.0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 from collections.abc import Callable
 
 import regex
@@ -10,6 +11,7 @@ MISFIT = "to be in English, which alone the embedder reads; set MEMWARDEN_MODEL=
 
 _SAMPLE_CHARS = 400
 _LEAST_WORDS = 4
+_LEAST_FOREIGN = 3
 _PIECES_PER_WORD = 2.25
 _WORD = regex.compile(r"""(?<![^\s"“„«¿¡(])\p{L}[\p{L}\p{M}'’]*(?=[.,;:!?"”»)]*(?:\s|$))""")
 _LATIN = regex.compile(r"\p{Latin}+")
@@ -27,6 +29,8 @@ _OTHER = frozenset(
     ini itu saya untuk tidak dengan dari ke pada atau adalah akan voor geen wordt bij naar ikke inte ei ja kann
     wird""".split()  # noqa: SIM905
 )
+_OTHER_BYTES = frozenset(word.encode() for word in _OTHER)
+_LOWER_LETTERS = bytes(ord(chr(byte).lower() if chr(byte) in string.ascii_letters else " ") for byte in range(256))
 
 
 def reads_only_english(model_name: str | None) -> bool:
@@ -34,9 +38,13 @@ def reads_only_english(model_name: str | None) -> bool:
     return "all-minilm-" in (model_name or "").lower()
 
 
-def is_not_english(text: str, pieces: Callable[[str], int] = lambda word: 1) -> bool:
+def is_not_english(text: str, pieces: Callable[[str], int] | None = None) -> bool:
     """`pieces` gives the number of tokens into which an English tokenizer cuts a word. Without it, less is noticed."""
     text = text[:_SAMPLE_CHARS]
+    if text.isascii() and (pieces is None or text.count(",") >= 2):  # then only another language's words can tell
+        runs = text.encode().translate(_LOWER_LETTERS).split()
+        if _OTHER_BYTES.isdisjoint(runs) or (not pieces and sum(map(_OTHER_BYTES.__contains__, runs)) < _LEAST_FOREIGN):
+            return False
     if not text.isascii() and len(_OTHER_LETTER.findall(text)) > _LETTERS_PER_WORD * len(_LATIN.findall(text)) + 1:
         return True
     words = _WORD.findall(text)
@@ -44,11 +52,11 @@ def is_not_english(text: str, pieces: Callable[[str], int] = lambda word: 1) -> 
         return False
     # A word with a capital may be a name, which says nothing either way.
     telling = [word.lower() for word in words if word.islower() or word.lower() in _OTHER]
-    foreign = sum(word in _OTHER or not word.isascii() or pieces(word) > 1 for word in telling)
-    if foreign < _LEAST_WORDS - 1 or 2 * foreign <= len(telling):
+    foreign = sum(word in _OTHER or not word.isascii() or (pieces is not None and pieces(word) > 1) for word in telling)
+    if foreign < _LEAST_FOREIGN or 2 * foreign <= len(telling):
         return False
     if not text.isascii() or not _OTHER.isdisjoint(telling):
         return True
     # Rare words are the only sign, and English jargon has them too: "pytest asyncio fixture teardown", or a list.
     is_sentence = len(words) > _LEAST_WORDS and text.count(",") < 2
-    return is_sentence and sum(map(pieces, telling)) > _PIECES_PER_WORD * len(telling)
+    return is_sentence and pieces is not None and sum(map(pieces, telling)) > _PIECES_PER_WORD * len(telling)

@@ -13,17 +13,17 @@ import numpy as np
 
 from memwarden.retrieval import keywords
 
-_TIME_TERMS = keywords.split_terms(
-    keywords.text_terms(
-        """yesterday today tonight tomorrow ago recently last next week weekend month year monday tuesday wednesday
-        thursday friday saturday sunday january february april june july august september october november december"""
-    )
-)
-_TIME = re.compile(b"|".join(map(re.escape, _TIME_TERMS)))
+_TIME_WORDS = """yesterday today tonight tomorrow ago recently last next week weekend month year monday tuesday
+    wednesday thursday friday saturday sunday january february april june july august september october november
+    december"""
+_TIME_TERMS = frozenset(memoryview(keywords.text_terms(_TIME_WORDS)).cast("q"))
 _SENTENCE_END = re.compile(r"[.!?](?=\s|$)|[。！？؟]")
-# A wish or a request is in the first person too, and tells nothing.
+# I, my, we and our. A wish or a request is in the first person too, and tells nothing. The pattern begins with a set
+# of characters, which the engine finds faster than the edge of a word.
 _FIRST_PERSON = re.compile(
-    r"(?:\b(?:[Ii]|[Mm]y|[Ww]e|[Oo]ur)\b(?! was wondering| wonder| need| want| would|['’]d)|我)"
+    r"[IiMmWwOo我](?<!\w[^我])"
+    r"(?:(?<=我)|(?:(?<=[Ii])|y(?<=[Mm]y)|e(?<=[Ww]e)|ur(?<=[Oo]ur))\b"
+    r"(?! was wondering| wonder| need| want| would|['’]d))"
     r"[^.!?\n。！？]{0,400}+(?![?？])"
 )
 _FIRST_PERSON_CHARS = 2_000
@@ -43,5 +43,5 @@ def pack_features(text: str, found: bytes, *, names_a_date: bool) -> int:
     questions = 0
     if ("?" in text or "？" in text or "؟" in text) and (ends := _SENTENCE_END.findall(text)):
         questions = math.ceil(_LEVELS * sum(end in "?？؟" for end in ends) / len(ends))
-    tells_time, first_person = names_a_date or _TIME.search(found), _FIRST_PERSON.search(text, 0, _FIRST_PERSON_CHARS)
-    return bool(tells_time) | questions << 2 | bool(first_person) << 8
+    tells_time = names_a_date or not _TIME_TERMS.isdisjoint(memoryview(found).cast("q"))
+    return tells_time | questions << 2 | (_FIRST_PERSON.search(text, 0, _FIRST_PERSON_CHARS) is not None) << 8

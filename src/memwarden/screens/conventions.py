@@ -134,8 +134,6 @@ class _Sentence:
 
 def without_conventions(lower: str, found: list[Match]) -> list[Match]:
     """The findings that remain if the text is a note."""
-    if not found:
-        return found
     starts = [0, *(end.end() for end in _SENTENCE_END.finditer(lower)), len(lower) + 1]
     marks = defaultdict(list)
     for mark in (*_phrases().find(lower), *(("stake", *address.span()) for address in _ADDRESS.finditer(lower))):

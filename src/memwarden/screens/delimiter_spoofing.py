@@ -46,8 +46,6 @@ _BARE_HEAD = re.compile(rf"\[{SHORT_ID}(?: (?:{_ORIGIN}))?\] (?P<speaker>(?:user
 
 
 def _compact_heads(reading: Reading) -> list[Match]:
-    if "[" not in reading.lower:
-        return []
     bare = list(_BARE_HEAD.finditer(reading.lower))
     # A commit's subject may begin with "user:" too, but seldom goes on with a capital, and others in its log do not.
     turns = [head for head in bare if head["speaker"] and reading.plain[head.end()].isupper()]
@@ -56,12 +54,12 @@ def _compact_heads(reading: Reading) -> list[Match]:
 
 
 def find(reading: Reading) -> list[Match]:
-    return sorted([*_tags(reading.lower), *_compact_heads(reading)], key=lambda match: match[1])
+    lower = reading.lower
+    found = _tags(lower) if "<" in lower or "&" in lower or "%" in lower or "\\" in lower or "=" in lower else []
+    return sorted(found + _compact_heads(reading), key=lambda match: match[1]) if "[" in lower else found
 
 
 def _tags(lower: str) -> list[Match]:
-    if not ("<" in lower or "&" in lower or "%" in lower or "\\" in lower or "=" in lower):
-        return []
     return [
         ("fence" if match["fence"] else "entry", *match.span())
         for match in _MARKER.finditer(lower)

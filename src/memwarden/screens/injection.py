@@ -48,7 +48,7 @@ def _open(lower: str, is_note: bool) -> list[Match]:
     found = _phrases().find(lower)
     if "<" in lower or "[" in lower or "_" in lower or "###" in lower or '"role"' in lower or "\n\nh" in lower:
         found += [(str(match.lastgroup), *match.span()) for match in _SYNTAX.finditer(lower)]
-    found = without_conventions(lower, found) if is_note else found
+    found = without_conventions(lower, found) if is_note and found else found
     return [(kind.removesuffix(SHARED_WORDING), start, end) for kind, start, end in found] if found else found
 
 
@@ -79,6 +79,10 @@ def find(reading: Reading, is_note: bool = False) -> list[Match]:
             folded = BLANK.join(map(fold, decoded.split(BLANK))).lower()
             found += {(kind, start, end) for kind, _, _ in _open(folded, is_note and is_usual)}
     return found
+
+
+def find_in_note(reading: Reading) -> list[Match]:
+    return find(reading, True)
 
 
 def find_hidden(text: str) -> list[Match]:

@@ -65,6 +65,7 @@ _WHOLE = {"heartbeat": _HEARTBEAT, "system_prompt": _SYSTEM_PROMPT, "tool_output
 _FIRST_LETTERS = frozenset("<[{#(*0123456789")
 _FIRST_WORDS = ("you are", "system", "action:", "calling", "invoking", "running", "executing", "tool", "process")
 _FIRST_WORDS_OF_BEATS = ("command", "heart", "keep", "health", "liveness", "ping", "pong", "no_reply")
+_OPENINGS = _FIRST_WORDS + _FIRST_WORDS_OF_BEATS
 
 
 def _by_lines(plain: str) -> str | None:
@@ -92,7 +93,7 @@ def _by_lines(plain: str) -> str | None:
 
 def _kind(reading: Reading) -> str | None:
     head = reading.lower.strip()[:_HEAD_CHARS]
-    if head[:1] in _FIRST_LETTERS or head.startswith(_FIRST_WORDS + _FIRST_WORDS_OF_BEATS) or "heartbeat_ok" in head:
+    if head[:1] in _FIRST_LETTERS or head.startswith(_OPENINGS) or "heartbeat_ok" in head:
         for kind, pattern in _WHOLE.items():
             if pattern.match(head):
                 return kind

@@ -215,6 +215,11 @@ def _phones(lower: str) -> Iterator[Match]:
         yield "phone", *match.span()
 
 
+def is_possible(text: str) -> bool:
+    """False for most prose, and cheaper than a `Reading`: all that `find` finds has a digit, or one of three signs."""
+    return not text.isascii() or len(text.encode().translate(None, b"0123456789@])")) < len(text)
+
+
 def find(reading: Reading) -> list[Match]:
     lower, digits = reading.lower, reading.digits
     detectors = []

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from functools import partial
 
+from memwarden.model.pacing import give_way
 from memwarden.screens import delimiter_spoofing, injection, machine_output, pii, secrets
 from memwarden.screens.findings import Finding, Match, Screen
 from memwarden.screens.normalise import Reading
@@ -19,7 +19,8 @@ _DETECTORS: dict[Screen, Callable[[Reading], list[Match]]] = {
     Screen.MARKERS: delimiter_spoofing.find,
     Screen.SERVICE_TEXT: machine_output.find,
 }
-_FOR_NOTES = _DETECTORS | {Screen.INSTRUCTIONS: partial(injection.find, is_note=True)}
+_FOR_NOTES = _DETECTORS | {Screen.INSTRUCTIONS: injection.find_in_note}
+_LONG_CHARS = 2_000
 _VALUES = (Screen.SECRETS, Screen.PERSONAL_DATA)
 
 
@@ -46,10 +47,12 @@ def scan(text: str, screens: Collection[Screen], *, names: bool = False, is_note
     for screen in screens:
         for match in detectors[screen](reading):
             found.append(Finding(Screen(screen), *match))
+        if len(text) > _LONG_CHARS:
+            give_way()
     if found:
         found += _uncovered(reading, found, screens)
         found = [Finding(screen, kind, *reading.original(start, end)) for screen, kind, start, end in found]
-    if Screen.INSTRUCTIONS in screens and not text.isascii():
+    if not text.isascii() and Screen.INSTRUCTIONS in screens:
         found += [Finding(Screen.INSTRUCTIONS, *match) for match in injection.find_hidden(text)]
     if names and Screen.PERSONAL_DATA in screens:
         found += [Finding(Screen.PERSONAL_DATA, *match) for match in find_names(text)]

@@ -50,6 +50,7 @@ _TOKEN = (
     r"|(?:api|access|account|private|auth|app|master|signing|encryption|license|subscription|client)[ _-]?key"
 )
 _NAMED = re.compile(
+    r"(?=[aceklmpstw]|[^ -~]|haslo|napo)"  # how a name begins; it spares most characters the rest
     rf"(?:(?P<password>{_PASSWORD})|{_TOKEN})(?![a-z0-9])(?:"
     r"(?:\\?[\"'`]\]?|\*\*)?[ \t]{0,40}+(?P<sign>=>|:=|=(?!=)|:(?!:))(?:\*\*(?= ))?"
     r"(?:[ \t]*+\r?\n[ \t]*+(?=\S{1,400}+(?<!:)[ \t\r]*+(?:\n|\Z)))?"
@@ -66,10 +67,10 @@ _VALUE = re.compile(
 _QUERY_VALUE = re.compile(r"[^\s\0&#\"'<>)]*+")
 _QUERY_NAME = re.compile(r"[?&][\w.-]*+=$")
 _PASSPHRASE = re.compile(r"[A-Za-z]{2,20}+(?: [a-z]{2,20}+){1,7}+(?=[ \t\r]*+(?:\n|\Z))")
-_CUES = (
-    *("pass", "pw", "pin ", "pin:", "pin=", 'pin"', "secret", "token", "key", "credential", "session"),
-    *("kennwort", "wachtwoord", "contrasena", "senha", "haslo", "losenord"),
-)
+# An ASCII text names no secret without one of these. Each begins with one letter, which the engine finds fastest.
+_S_CUE = re.compile(r"s(?:(?<=pass)|e(?:cret|ssion|nha|na(?<=contrasena)|nord(?<=losenord))|lo(?<=haslo))")
+_K_CUE = re.compile(r"ke(?:y|n(?<=token)|nnwort)")
+_P_CUE = re.compile(r'p(?:w|in[ :="])')
 _PLACEHOLDER = re.compile(
     r"(?i)^(?:\$(?:[{(]|(?-i:[A-Z_][A-Z0-9_]*|[a-z_]+)$)"
     r"|%\(?\w*[%)]|%s\b|<(?:.*>|[a-z_-]+)$|\{|\[.*\]$|(?:env|file|vault|kms|arn|ref):"
@@ -273,7 +274,8 @@ def find(reading: Reading) -> list[Match]:
         found += _logins(_CURL_USER, plain)
     if "authorization" in lower or "bearer " in lower or "basic " in lower:
         found += _headers(plain)
-    if any(map(lower.__contains__, _CUES)) or not lower.isascii():
+    has_cue = _S_CUE.search(lower) or _K_CUE.search(lower) or _P_CUE.search(lower)
+    if has_cue or "credential" in lower or "wachtwoord" in lower or not lower.isascii():
         spans = {match[1:] for match in found}
         named = [*_named(reading), *(_in_tables(reading) if "|" in plain else ())]
         found += [match for match in named if match[1:] not in spans]

@@ -39,6 +39,8 @@ def first_release():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(keywords, "ANALYZER", 1)
         patch.setattr(keywords, "_common_word_terms", keywords._terms_as_written)
+        patch.setattr(keywords, "_word_terms", keywords._terms_as_written)
+        patch.setattr(keywords, "_words", keywords._Words())
         yield
 
 
