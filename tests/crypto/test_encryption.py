@@ -6,7 +6,16 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from memwarden.crypto.encryption import Authenticator, Cipher, DecryptionError, derive, new_key, version_of
+from memwarden.crypto.encryption import (
+    Authenticator,
+    Cipher,
+    DecryptionError,
+    derive,
+    encrypt_each,
+    new_key,
+    new_keys,
+    version_of,
+)
 from memwarden.crypto.signing import Signer
 
 KEY = bytes(range(32))
@@ -30,6 +39,15 @@ def test_a_sealed_value_has_the_stated_format_and_a_fresh_nonce():
     assert encrypted[5:17] != Cipher(KEY, 7).encrypt(b"plain", CONTEXT)[5:17]
     assert [version_of(each) for each in (encrypted, encrypted[:5], encrypted[:4], "a string", None)] == [7, 7, 0, 0, 0]
     assert version_of(Cipher(KEY).encrypt(b"", ())) == 1
+
+
+def test_many_values_are_sealed_as_one_is_each_with_its_own_nonce():
+    keys = new_keys(300)
+    assert len(set(keys)) == 300 and set(map(len, keys)) == {32}
+    ciphers, contexts = [Cipher(key, 7) for key in keys], [("a", number) for number in range(300)]
+    encrypted = encrypt_each(ciphers, keys, contexts)
+    assert list(map(Cipher.decrypt, ciphers, encrypted, contexts)) == keys
+    assert len({value[5:17] for value in encrypted}) == 300
 
 
 @pytest.mark.parametrize("plain", [b"", b"plain"])

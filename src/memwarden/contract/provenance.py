@@ -10,6 +10,7 @@ Invariants:
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from memwarden.model import validation
 from memwarden.model.draft import Draft
@@ -26,6 +27,10 @@ def class_named(policy: Policy, class_id: str | None) -> MemoryClass:
         known = ", ".join(policy.classes)
         raise InvalidInput(f"class_id: unknown class {validation.mention(class_id)}. The policy has: {known}.")
     return memory_class
+
+
+# All that `first_label` reads of a draft. Drafts that agree in these get the same label.
+label_request = attrgetter("subject", "class_id", "classification", "origin", "scope", "ttl")
 
 
 def first_label(policy: Policy, tenant: str, subject: Subject, draft: Draft, now: int) -> Label:

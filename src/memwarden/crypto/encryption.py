@@ -9,6 +9,7 @@ from __future__ import annotations
 import hmac
 import os
 import struct
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from cryptography.exceptions import InvalidTag
@@ -37,6 +38,16 @@ class DecryptionError(Exception):
 
 def new_key() -> bytes:
     return os.urandom(KEY_BYTES)
+
+
+def new_keys(count: int) -> list[bytes]:
+    return _random(count, KEY_BYTES)
+
+
+def _random(count: int, size: int) -> list[bytes]:
+    """From one system call, which costs as much as encrypting a short value."""
+    pool = os.urandom(count * size)
+    return [pool[start : start + size] for start in range(0, len(pool), size)]
 
 
 def derive(key: bytes, purpose: str) -> bytes:
@@ -71,6 +82,16 @@ class Cipher:
             )
         except InvalidTag:
             raise DecryptionError from None
+
+
+def encrypt_each(ciphers: Iterable[Cipher], plains: Sequence[bytes], contexts: Iterable[Context]) -> list[bytes]:
+    """As `Cipher.encrypt`, for many values."""
+    return [
+        cipher._header + nonce + cipher._cipher.encrypt(nonce, plain, cipher._header + _encode(context))
+        for cipher, nonce, plain, context in zip(
+            ciphers, _random(len(plains), _NONCE_BYTES), plains, contexts, strict=True
+        )
+    ]
 
 
 class Authenticator:

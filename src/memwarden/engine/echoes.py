@@ -19,7 +19,7 @@ _EMPTY: tuple[object, ...] = ("", [], {})
 
 
 def _may_quote(text: str) -> bool:
-    return _ITEM in text or compact_echoes.HEAD.search(text) is not None
+    return _ITEM in text or ("[" in text and compact_echoes.HEAD.search(text) is not None)
 
 
 def is_possible(call: Call, text: str) -> bool:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from memwarden.contract.admission import Screening, ScreenResult
 from memwarden.model.draft import Draft
 from memwarden.model.errors import PolicyError, Unavailable
+from memwarden.model.pacing import give_way
 from memwarden.policy.policy import Policy
 from memwarden.screens.findings import Finding, Screen, redact
 from memwarden.screens.scan import require_names, scan
@@ -28,18 +30,36 @@ def require_screens(policy: Policy) -> None:
         raise PolicyError(f"The policy declares extensions.memwarden.screens.names. {error}") from None
 
 
+class _Screened(msgspec.Struct, gc=False):
+    given: Draft
+    screening: Screening
+    names: bool
+    draft: Draft
+    results: Sequence[ScreenResult] = ()
+
+
 class Screener:
     """Screens the drafts of one call. A call plans twice, and screens again only what has changed."""
 
     def __init__(self, keys: StoreKeys) -> None:
         self._keys = keys
-        self._done: dict[int, tuple[object, tuple[Draft, list[ScreenResult]]]] = {}
+        self._done: dict[int, _Screened] = {}
 
-    def screen(self, place: int, draft: Draft, screening: Screening, names: bool) -> tuple[Draft, list[ScreenResult]]:
-        known = self._done.get(place)
-        if known is None or known[0] != (draft, screening, names):
-            known = self._done[place] = (draft, screening, names), _Pass(screening, names).over(draft, self._keys)
-        return known[1]
+    def screen(
+        self, place: int, draft: Draft, screening: Screening, names: bool
+    ) -> tuple[Draft, Sequence[ScreenResult]]:
+        done = self._done.get(place)
+        if done is None or (done.given, done.screening, done.names) != (draft, screening, names):
+            give_way()
+            done = _Screened(draft, screening, names, draft)
+            found = scan(
+                draft.text, cast("Collection[Screen]", screening.actions), names=names, is_note=screening.is_note
+            )
+            has_more = draft.metadata or draft.tags or draft.statement or draft.source
+            if found or has_more or (draft.speaker and (names or not _is_ordinary(draft.speaker))):
+                done.draft, done.results = _Pass(screening, names).over(draft, found, self._keys)
+            self._done[place] = done
+        return done.draft, done.results
 
 
 @functools.lru_cache(maxsize=1_024)
@@ -53,12 +73,12 @@ class _Pass:
         self._actions, self._is_note = screening
         self._names = names
         self._noted: dict[ScreenResult, None] = {}
-        self._screens: list[Any] = list(self._actions)
+        self._screens: list[Any] = [
+            screen for screen in self._actions if screen != Screen.SERVICE_TEXT
+        ]  # a field is no log
 
-    def over(self, draft: Draft, keys: StoreKeys) -> tuple[Draft, list[ScreenResult]]:
-        changes: dict[str, Any] = {"text": self._clean(draft.text)}
-        # A short field is no log.
-        self._screens = [screen for screen in self._screens if screen != Screen.SERVICE_TEXT]
+    def over(self, draft: Draft, in_text: list[Finding], keys: StoreKeys) -> tuple[Draft, list[ScreenResult]]:
+        changes: dict[str, Any] = {"text": redact(draft.text, self._to_redact(in_text))}
         if draft.metadata:
             changes["metadata"] = self._json(draft.metadata, "")
         if draft.tags:
@@ -77,8 +97,7 @@ class _Pass:
             changes["source"] = with_source_tag(keys, draft.source, self._clean(draft.source))
         return (replace(draft, **changes) if self._noted else draft), list(self._noted)
 
-    def _to_redact(self, text: str) -> list[Finding]:
-        found = scan(text, self._screens, names=self._names, is_note=self._is_note)
+    def _to_redact(self, found: list[Finding]) -> list[Finding]:
         for finding in found:
             self._noted[ScreenResult(finding.screen.value, finding.kind, self._actions[finding.screen])] = None
         return [finding for finding in found if self._actions[finding.screen] == "redact"] if found else found
@@ -86,7 +105,7 @@ class _Pass:
     def _clean(self, text: str, name: str = "") -> str:
         """With its name before it, a value such as a password can be told from an ordinary word."""
         lead = f"{name}: " if name else ""
-        found = self._to_redact(lead + text)
+        found = self._to_redact(scan(lead + text, self._screens, names=self._names, is_note=self._is_note))
         inside = [
             f._replace(start=max(f.start - len(lead), 0), end=f.end - len(lead)) for f in found if f.end > len(lead)
         ]

@@ -8,12 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
+
+import msgspec
 
 from memwarden.contract.admission import (
     Admission,
     Provenance,
+    Screening,
     ScreenResult,
     admit,
     decide_content,
@@ -23,7 +26,7 @@ from memwarden.contract.admission import (
     screens_for,
 )
 from memwarden.contract.decisions import decide_write, subject_for
-from memwarden.contract.provenance import capped, derived_label, first_label
+from memwarden.contract.provenance import capped, derived_label, first_label, label_request
 from memwarden.contract.replacement import Outcome
 from memwarden.contract.views import View
 from memwarden.engine import echoes, reader
@@ -36,6 +39,7 @@ from memwarden.model.entry import Entry
 from memwarden.model.enums import GONE, SHARED, Subject, Trust
 from memwarden.model.errors import Denied, IntegrityError, InvalidInput, WriteConflict
 from memwarden.model.label import Label
+from memwarden.model.principal import Principal
 from memwarden.policy.policy import Action
 from memwarden.storage.tables import blocked_sources, entries
 from memwarden.storage.tables.entries import Row
@@ -62,8 +66,16 @@ class Replaced(NamedTuple):
     depth: int
 
 
-@dataclass(slots=True)
-class Planned:
+class _Precedent(NamedTuple):
+    """What the contract said of a draft whose content changed nothing. It holds for others that ask for the same."""
+
+    screening: Screening
+    screens_names: bool
+    admission: Admission
+    rule: str
+
+
+class Planned(msgspec.Struct, gc=False):
     """A write that the contract has allowed."""
 
     draft: Draft  # as screened
@@ -135,6 +147,8 @@ class Planner:
         self.tx = tx
         self._screener = screener
         self._rules: dict[Label, str] = {}
+        self._precedents: dict[object, _Precedent] = {}
+        self._reads_source = bool(tx.policy.promotions or tx.policy.canary)  # a promotion rule may
         self._blocked: Callable[[str], bool] | None = None
 
     def plan(
@@ -152,11 +166,22 @@ class Planner:
         Neither its origin nor a promotion rule gives it more trust than `ceiling`.
         """
         tx, draft = self.tx, completed or asked
+        derived = bool(evidence or replaced)
+        # Unless a screen finds something, the contract reads only the label of such a draft, and perhaps its source.
+        is_plain = not (derived or echoes.is_possible(tx.call, draft.text))
+        question = label_request(draft), ceiling, self._reads_source and draft.source
+        if is_plain and (precedent := self._precedents.get(question)):
+            screening, screens_names, admission, rule = precedent
+            if not self._screener.screen(place, draft, screening, screens_names)[1]:
+                tx.call.subject = admission.label.subject
+                planned = Planned(draft, admission, (), rule, None, None, (), 0, None, None)
+                return self._checked(planned, asked)
+
         policy, principal, now = tx.policy, tx.principal, tx.now
         subject = tx.call.subject = subject_for(policy, principal, draft.subject, Action.WRITE)
         policy = policy.for_subject(subject)
         label, depth = first_label(policy, tx.db.tenant, subject, draft, now), 0
-        if derived := bool(evidence or replaced):
+        if derived:
             cited = [source.label for source in evidence]
             label = derived_label(label, cited, replaced and replaced.label, replaced and replaced.row.deadline)
             depth = max([replaced.depth if replaced else 0, *(source.depth + 1 for source in evidence)])
@@ -186,13 +211,28 @@ class Planner:
             ceiling=ceiling,
         )
         rule = self._rule(admission.label)
-        key, request = write_key(tx, subject, asked), asked.digest() if asked.key else None
-        retried = key and _stored_under(tx, key, request)
-        # A retry stores nothing, so it is not refused for what the screens have learned to find since.
-        self._check_content(draft, () if retried else screen_results, depth)
-        screen_results = [ECHO, *screen_results] if (echoed or echo) and not retried else screen_results
+        if is_plain and not screen_results:
+            self._precedents[question] = _Precedent(screening, policy.screens_names, admission, rule)
         replaces = replaced.row if replaced else None
-        return Planned(draft, admission, screen_results, rule, key, request, evidence, depth, replaces, retried or echo)
+        planned = Planned(draft, admission, screen_results, rule, None, None, evidence, depth, replaces, None)
+        if self._checked(planned, asked).existing_entry is None and (echoed or echo):
+            planned.screen_results, planned.existing_entry = [ECHO, *screen_results], echo
+        return planned
+
+    def _checked(self, planned: Planned, asked: Draft) -> Planned:
+        """Add the idempotency key and what it stored before, and have the contract allow the content."""
+        tx, draft, results = self.tx, planned.draft, planned.screen_results
+        if asked.key and (key := write_key(tx.principal, planned.label.subject, asked)):
+            planned.key, planned.request = key, asked.digest()
+            planned.existing_entry = _stored_under(tx, key, planned.request)
+            # A retry stores nothing, so it is not refused for what the screens have learned to find since.
+            results = () if planned.existing_entry else results
+        blocked = draft.source is not None and self._is_blocked(draft.source)
+        if blocked or results or planned.depth:
+            decide_content(tx.policy, results, source_blocked=blocked, depth=planned.depth).require()
+        if "entry_bytes" in tx.policy.quotas:
+            decide_quota(tx.policy, "entry_bytes", len(draft.text.encode())).require()
+        return planned
 
     def _rule(self, label: Label) -> str:
         rule, tx = self._rules.get(label), self.tx
@@ -204,15 +244,7 @@ class Planner:
         self._blocked = self._blocked or blocked_sources.blocker(self.tx.db)
         return self._blocked(source)
 
-    def _check_content(self, draft: Draft, screen_results: Sequence[ScreenResult], depth: int) -> None:
-        policy = self.tx.policy
-        blocked = draft.source is not None and self._is_blocked(draft.source)
-        if blocked or screen_results or depth:
-            decide_content(policy, screen_results, source_blocked=blocked, depth=depth).require()
-        if "entry_bytes" in policy.quotas:
-            decide_quota(policy, "entry_bytes", len(draft.text.encode())).require()
 
-
-def write_key(tx: Transaction, subject: Subject, draft: Draft) -> WriteKey | None:
+def write_key(principal: Principal, subject: Subject, draft: Draft) -> WriteKey | None:
     named = subject if isinstance(subject, str) else None
-    return (named, tx.principal.id, tx.principal.purpose, draft.key) if draft.key else None
+    return (named, principal.id, principal.purpose, draft.key) if draft.key else None

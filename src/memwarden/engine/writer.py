@@ -16,9 +16,10 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any, NamedTuple
+
+import msgspec
 
 from memwarden.contract.admission import Admission, ScreenResult
 from memwarden.contract.retention import UNARCHIVED, stored_end
@@ -31,6 +32,7 @@ from memwarden.model.endings import NO_ENDINGS, Endings, endings_of
 from memwarden.model.entry import Entry
 from memwarden.model.enums import EventName, Kind, State
 from memwarden.model.ids import new_id
+from memwarden.model.label import Label
 from memwarden.model.statement import Statement, comparable
 from memwarden.policy.policy import Policy
 from memwarden.policy.retention import NEW_VERSION
@@ -41,9 +43,10 @@ from memwarden.storage.tables.entries import Content, EncryptedEntry, Row, Suppo
 from memwarden.storage.tables.keyring import Name, WriteKey
 from memwarden.storage.tenant import TenantDb
 
+_CLAIM, _EVIDENCE = Kind.CLAIM.value, Kind.EVIDENCE.value
 
-@dataclass(slots=True)
-class NewEntry:
+
+class NewEntry(msgspec.Struct, gc=False):
     """What is to be stored. Times that are None become the time of the transaction."""
 
     admission: Admission
@@ -60,7 +63,7 @@ class NewEntry:
     superseded_by: str | None = None
     pinned: bool = False
     marks: str | None = None  # the events that its retention counts from
-    id: str = field(default_factory=new_id)
+    id: str = msgspec.field(default_factory=new_id)
     expires_at: int | None = None  # if the row is to keep another end than the label's
     due_at: int | None = None  # when the sweep must first look at it
 
@@ -72,12 +75,15 @@ class Written(NamedTuple):
 
 def content_of(draft: Draft, screen_results: Iterable[ScreenResult] = ()) -> Content:
     content = Content(draft.text, sha256(draft.text.encode()).digest(), draft.speaker, draft.tags, draft.metadata)
-    content.statement, content.findings = draft.statement, tuple(map(":".join, screen_results))
+    content.statement, content.findings = (
+        draft.statement,
+        tuple(map(":".join, screen_results)) if screen_results else (),
+    )
     return content
 
 
 def insert(tx: Transaction, new: Sequence[NewEntry], *, charge_quotas: bool = True) -> list[Row]:
-    rows = [_row(tx, entry) for entry in new]
+    rows = _rows(tx, new)
     if charge_quotas:
         quotas.charge(tx, rows)
     entries.insert(tx.db, [(row, entry.content, entry.prepared.record) for row, entry in zip(rows, new, strict=True)])
@@ -90,7 +96,7 @@ def insert_synced(tx: Transaction, new: NewEntry) -> Row:
     db, old = tx.db, entries.fetch(tx.db, new.id)
     if old is None:
         return insert(tx, [new])[0]
-    row, record = _row(tx, new), new.prepared.record
+    [row], record = _rows(tx, [new]), new.prepared.record
     quotas.charge(tx, [row])
     purge.remove_rows(db, [old.row], tx.now, needs_rotation=False)
     if old.wrapped is None:
@@ -107,7 +113,7 @@ def insert_synced(tx: Transaction, new: NewEntry) -> Row:
 
 def update_synced(tx: Transaction, old: EncryptedEntry, new: NewEntry) -> Row:
     """Give a live entry the service's newer revision. Its last access, and its place in the archive, stay."""
-    row = _row(tx, new)
+    [row] = _rows(tx, [new])
     kept = row._replace(accessed_at=old.row.accessed_at)
     kept = kept._replace(state=old.row.state) if old.row.state == State.ARCHIVED else kept
     changes = {name: value for name, value in kept._asdict().items() if name not in ("tenant", "id", "seq", "change")}
@@ -124,38 +130,53 @@ def _link(tx: Transaction, new: Sequence[NewEntry]) -> None:
     indexing.count_without_vector(tx, (entry.admission.label for entry in new if entry.prepared.embedder is None))
 
 
-def _row(tx: Transaction, new: NewEntry) -> Row:
-    db, keyring, label = tx.db, tx.db.keyring, new.admission.label
-    seq, created_at = db.next_change(), tx.now if new.created_at is None else new.created_at
-    return Row(
-        tenant=db.tenant,
-        id=new.id,
-        seq=seq,
-        change=seq,
-        subject=entries.subject_token(db, label.subject),
-        class_id=label.class_id,
-        classification=label.classification.value,
-        origin=label.origin.value,
-        trust=label.trust.value,
-        scope=entries.scope_token(db, label.scope),
-        state=label.state.value,
-        kind=Kind.CLAIM.value if new.content.statement else Kind.EVIDENCE.value,
-        version=new.version,
-        supersedes=new.supersedes,
-        superseded_by=new.superseded_by,
-        writer=keyring.token(Name.PRINCIPAL, new.writer),
-        source=keyring.optional_token(Name.SOURCE, new.source),
-        conversation=keyring.optional_token(Name.CONVERSATION, new.conversation),
-        embedder=keyring.optional_token(Name.EMBEDDER, new.prepared.embedder),
-        at=tx.now if new.at is None else new.at,
-        created_at=created_at,
-        modified_at=created_at,
-        expires_at=label.expires_at if new.expires_at is None else new.expires_at,
-        deadline=new.deadline,
-        pinned=int(new.pinned),
-        accessed_at=tx.now,
-        marks=new.marks,
-        due_at=tx.now if new.due_at is None else new.due_at,
+def _rows(tx: Transaction, new: Sequence[NewEntry]) -> list[Row]:
+    db, now = tx.db, tx.now
+    shared: dict[
+        object, tuple[tuple[Any, ...], tuple[bytes | None, ...]]
+    ] = {}  # most entries of a batch agree in these
+    rows = []
+    for entry in new:
+        label = entry.admission.label
+        named = label, entry.writer, entry.source, entry.conversation, entry.prepared.embedder
+        labelled, pseudonyms = shared.get(named) or shared.setdefault(named, _columns(db, *named))
+        seq, created_at = db.next_change(), now if entry.created_at is None else entry.created_at
+        at = now if entry.at is None else entry.at
+        expires_at = label.expires_at if entry.expires_at is None else entry.expires_at
+        due_at = now if entry.due_at is None else entry.due_at
+        kind = _CLAIM if entry.content.statement else _EVIDENCE
+        # In the order of Row's fields. By name, this takes three times as long.
+        identity = db.tenant, entry.id, seq, seq
+        lineage = kind, entry.version, entry.supersedes, entry.superseded_by
+        life = at, created_at, created_at, expires_at, entry.deadline, int(entry.pinned), now, entry.marks, b"", due_at
+        fields: tuple[Any, ...] = identity + labelled + lineage + pseudonyms + life
+        rows.append(Row(*fields))
+    return rows
+
+
+def _columns(
+    db: TenantDb, label: Label, writer: str, source: str | None, conversation: str | None, embedder: str | None
+) -> tuple[tuple[Any, ...], tuple[bytes | None, ...]]:
+    """A row's fields from `subject` to `state`, and from `writer` to `embedder`."""
+    subject, scope, token = (
+        entries.subject_token(db, label.subject),
+        entries.scope_token(db, label.scope),
+        db.keyring.optional_token,
+    )
+    return (
+        (
+            subject,
+            label.class_id,
+            *map(str, (label.classification, label.origin, label.trust)),
+            scope,
+            str(label.state),
+        ),
+        (
+            token(Name.PRINCIPAL, writer),
+            token(Name.SOURCE, source),
+            token(Name.CONVERSATION, conversation),
+            token(Name.EMBEDDER, embedder),
+        ),
     )
 
 
@@ -166,7 +187,8 @@ def write_plans(tx: Transaction, plans: list[Planned], prepared: dict[int, Prepa
     for number, plan in enumerate(plans):
         if not (plan.existing_entry or plan.key in first_with):
             new[number] = _from_plan(tx, plan, prepared[number])
-            first_with.update((key, number) for key in (plan.key, plan.claim_key) if key)
+            if plan.key or plan.claim_key:
+                first_with.update((key, number) for key in (plan.key, plan.claim_key) if key)
     stored = {}
     for (number, entry), row in zip(new.items(), insert(tx, list(new.values())), strict=True):
         label, ends = entry.admission.label, expiry.expiry_of(tx.db, tx.policy, row)
@@ -199,7 +221,7 @@ def write_plans(tx: Transaction, plans: list[Planned], prepared: dict[int, Prepa
 
 
 def _from_plan(tx: Transaction, plan: Planned, prepared: Prepared) -> NewEntry:
-    draft, label, old = plan.draft, plan.label, plan.replaces
+    draft, label, old = plan.draft, plan.admission.label, plan.replaces
     policy = tx.policy.for_subject(label.subject)
     content = content_of(draft, plan.screen_results)
     content.key, content.request, content.depth = draft.key, plan.request, plan.depth
@@ -217,7 +239,7 @@ def _from_plan(tx: Transaction, plan: Planned, prepared: Prepared) -> NewEntry:
         version=old.version + 1 if old else 1,
         supersedes=old.id if old else None,
         pinned=bool(old and old.pinned),
-        marks=_first_marks(tx, plan),
+        marks=_first_marks(tx, plan) if old or plan.replacement or plan.marks or draft.key_is_derived else None,
         id=plan.new_id or new_id(),
         expires_at=stored_end(policy, label, deadline, tx.now),
         due_at=label.expires_at if policy.classes[label.class_id].only_ages else None,
@@ -353,7 +375,7 @@ def readmit(
         links.link(db, found.row.id, supersedes=linked["supersedes"], evidence=content.evidence_ids)
     admitted = {"state": label.state.value, "trust": label.trust.value, "due_at": tx.now}
     row = entries.rewrite(
-        db, found.encrypted, content=content, material=prepared and prepared.record, **admitted, **linked
+        db, found.encrypted, content=content, material=prepared.record if prepared else None, **admitted, **linked
     )
     return reader.just_written(tx, row, label, content)
 

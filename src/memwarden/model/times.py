@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ def system_clock() -> datetime:
     return datetime.now(UTC)
 
 
+@functools.lru_cache(maxsize=256)  # the entries of a batch share their times
 def to_datetime(micros: int) -> datetime:
     return _EPOCH + _MICROSECOND * micros
 

@@ -39,7 +39,7 @@ def _was_stored_apart(tx: Transaction, draft: MessageDraft) -> bool:
     subject = subject_for(tx.policy, tx.principal, draft.subject, Action.WRITE)
 
     def is_known(asked: MessageDraft) -> bool:
-        key = write_key(tx, subject, asked)
+        key = write_key(tx.principal, subject, asked)
         return bool(key and tx.db.keyring.entry_for(key))
 
     others = [block for block in draft.blocks if block.key != draft.key]

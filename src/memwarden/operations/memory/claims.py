@@ -113,7 +113,7 @@ def _settle(tx: Transaction, plan: Planned, others: list[Visible]) -> None:
 def _says_the_same(found: Visible, plan: Planned) -> bool:
     entry, draft = found.entry(), plan.draft
     stored = replace(draft, text=entry.text, source=entry.source, tags=entry.tags, metadata=entry.metadata)
-    return key_of(replace(plan, draft=replace(stored, statement=found.statement))) == plan.claim_key
+    return key_of(msgspec.structs.replace(plan, draft=replace(stored, statement=found.statement))) == plan.claim_key
 
 
 def key_of(plan: Planned) -> WriteKey:

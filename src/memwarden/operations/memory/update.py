@@ -97,7 +97,10 @@ def supersede(
                 plans.append(_successor(planner, other, again, inherited, place, own.draft)[0])
         plans.append(own)  # last, as the latest of equals leads a hit
         admissions = admit_together([planned.admission for planned in plans])
-        return [replace(planned, admission=admission) for planned, admission in zip(plans, admissions, strict=True)]
+        return [
+            msgspec.structs.replace(planned, admission=admission)
+            for planned, admission in zip(plans, admissions, strict=True)
+        ]
 
     return remember.store(call, plan)[-1].entry
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -94,7 +94,7 @@ def _plan(tx: Transaction, entry_id: str, asked: Correction) -> _Plan:
     label = corrected_label(policy, old)
     label = capped(label, label.trust, quotes_recall=echoes.holds_an_item(asked.draft.text))
 
-    def screened(draft: Draft, under: Label) -> tuple[Draft, list[ScreenResult]]:
+    def screened(draft: Draft, under: Label) -> tuple[Draft, Sequence[ScreenResult]]:
         return Screener(db.keys).screen(0, draft, screens_for(policy, under), policy.screens_names)
 
     stored: dict[str, Any] = {"speaker": was.speaker, "tags": was.tags, "metadata": was.metadata}
@@ -108,14 +108,14 @@ def _plan(tx: Transaction, entry_id: str, asked: Correction) -> _Plan:
     restated = any(name in asked.changed for name in _STATED)
     unreviewed = screened(replace(asked.draft, statement=whole.statement if restated else None), label)[1]
     if old.state is State.CANDIDATE:
-        unreviewed += screened(replace(whole, text=""), old)[1]
+        unreviewed = [*unreviewed, *screened(replace(whole, text=""), old)[1]]
     refused = refusing_quarantine(unreviewed)
     blocked = asked.draft.source is not None and blocked_sources.is_blocked(db, asked.draft.source)
     decide_content(policy, [*results, *refused], source_blocked=blocked, depth=0).require()
     decide_quota(policy, "entry_bytes", len(draft.text.encode())).require()
 
     admission = admit_correction(policy, tx.principal, label, results, draft.source, tx.now)
-    return _Plan(row, draft, admission, results)
+    return _Plan(row, draft, admission, list(results))
 
 
 def _carry_endings(tx: Transaction, wrong: list[Row], draft: Draft, correction: str) -> str | None:

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from memwarden.crypto.encryption import Cipher, DecryptionError, new_key
+from memwarden.crypto.encryption import Cipher, DecryptionError, encrypt_each, new_keys
 from memwarden.model import limits
 from memwarden.model.enums import ANY, SHARED, Classification, Origin, State, Subject, Trust
 from memwarden.model.errors import IntegrityError
 from memwarden.model.label import OPEN_SCOPE, Label, Scope
 from memwarden.model.statement import Statement
+from memwarden.storage.bulk_insert import insert_rows
 from memwarden.storage.database import NO_LIMIT, Connection
 from memwarden.storage.tables.keyring import Name
 from memwarden.storage.tenant import TenantDb
@@ -63,7 +64,7 @@ class Support(msgspec.Struct, frozen=True, omit_defaults=True):
     request: bytes | None = None
 
 
-class Content(msgspec.Struct, omit_defaults=True):
+class Content(msgspec.Struct, omit_defaults=True, gc=False):
     text: str
     checksum: bytes
     speaker: str | None = None
@@ -95,7 +96,6 @@ class EncryptedEntry(NamedTuple):
 _new = tuple.__new__  # makes a named tuple in half the time of its own constructor
 _encode = msgspec.msgpack.Encoder().encode
 _decode_content = msgspec.msgpack.Decoder(Content).decode
-_INSERT = f"INSERT INTO entries VALUES ({', '.join('?' * len(Row._fields))})"
 _UPDATE = f"UPDATE entries SET {', '.join(f'{name} = ?' for name in Row._fields[3:])} WHERE tenant = ? AND seq = ?"
 # Not joins, for which PostgreSQL without statistics may read all of a tenant's keys for each row.
 _SELECT_ENCRYPTED = """
@@ -115,7 +115,7 @@ def damaged(row: Row, part: str) -> IntegrityError:
 
 def _signed(db: TenantDb, row: Row) -> tuple[object, ...]:
     fields = row[:-2]
-    return (*fields, db.keys.labels.tag((db.keys.store_id, fields)), row.due_at)
+    return fields + (db.keys.labels.tag((db.keys.store_id, fields)), row.due_at)  # noqa: RUF005 - quicker
 
 
 def has_valid_mac(db: TenantDb, row: Row) -> bool:
@@ -134,27 +134,23 @@ def sanitise_corrupt_row(db: TenantDb, row: Row, at: int) -> Row:
 
 def insert(db: TenantDb, entries: Sequence[tuple[Row, Content, bytes]]) -> None:
     """Store each row with its content and index record, under a new key."""
-    db.connection.executemany(_INSERT, [_signed(db, row) for row, _, _ in entries])
+    insert_rows(db.connection, "entries", [_signed(db, row) for row, _, _ in entries])
     insert_keys_and_bodies(db, entries)
 
 
 def insert_keys_and_bodies(db: TenantDb, entries: Sequence[tuple[Row, Content, bytes]]) -> None:
     """For rows that have neither."""
-    keys, bodies = [], []
-    for row, content, material in entries:
-        key = new_key()
-        cipher = Cipher(key)
-        keys.append((db.tenant, row.id, db.keyring.wrap(key, "entry key", row.id)))
-        bodies.append(
-            (
-                db.tenant,
-                row.id,
-                cipher.encrypt(material, _context(db, row, "material")),
-                cipher.encrypt(_encode(content), _context(db, row, "content")),
-            )
+    store_id, tenant = db.keys.store_id, db.tenant
+    for start in range(0, len(entries), limits.PAGE_ROWS):
+        rows, contents, records = zip(*entries[start : start + limits.PAGE_ROWS], strict=True)
+        ids, keys, tenants = [row.id for row in rows], new_keys(len(rows)), [tenant] * len(rows)
+        ciphers, wrapped = list(map(Cipher, keys)), db.keyring.wrap_each(keys, "entry key", ids)
+        material = encrypt_each(ciphers, records, [(store_id, tenant, own, "material") for own in ids])
+        content = encrypt_each(
+            ciphers, list(map(_encode, contents)), [(store_id, tenant, own, "content") for own in ids]
         )
-    db.connection.executemany("INSERT INTO entry_keys VALUES (?, ?, ?)", keys)
-    db.connection.executemany("INSERT INTO bodies VALUES (?, ?, ?, ?)", bodies)
+        insert_rows(db.connection, "entry_keys", list(zip(tenants, ids, wrapped, strict=True)))
+        insert_rows(db.connection, "bodies", list(zip(tenants, ids, material, content, strict=True)))
 
 
 def update(db: TenantDb, row: Row, **changes: Any) -> Row:
@@ -176,7 +172,7 @@ def reschedule(db: TenantDb, dues: Sequence[tuple[int, Row]]) -> None:
 
 def insert_label(db: TenantDb, row: Row) -> None:
     """Store a row alone, with no key or bodies."""
-    db.connection.execute(_INSERT, _signed(db, row))
+    insert_rows(db.connection, "entries", [_signed(db, row)])
 
 
 def give_body(db: TenantDb, row: Row, content: Content, material: bytes, **changes: Any) -> None:

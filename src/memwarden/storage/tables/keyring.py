@@ -10,7 +10,15 @@ from typing import Any
 
 import msgspec
 
-from memwarden.crypto.encryption import Authenticator, Cipher, DecryptionError, derive, new_key, version_of
+from memwarden.crypto.encryption import (
+    Authenticator,
+    Cipher,
+    DecryptionError,
+    derive,
+    encrypt_each,
+    new_key,
+    version_of,
+)
 from memwarden.model.errors import IntegrityError
 from memwarden.storage.database import Connection, upsert
 
@@ -60,6 +68,10 @@ class Keyring:
 
     def wrap(self, secret: bytes, *what: object) -> bytes:
         return self._keys.cipher.encrypt(secret, (self._store_id, self._tenant, *what))
+
+    def wrap_each(self, secrets: Sequence[bytes], what: str, ids: Sequence[str]) -> list[bytes]:
+        contexts = [(self._store_id, self._tenant, what, own) for own in ids]
+        return encrypt_each([self._keys.cipher] * len(ids), secrets, contexts)
 
     def unwrap(self, wrapped: object, *what: object) -> bytes:
         keys = self._keys
