@@ -22,23 +22,7 @@ from memwarden.model.errors import InvalidInput
 from memwarden.model.principal import Principal
 from memwarden.model.review import Extraction
 from memwarden.model.statement import Statement, is_unextractable, parse_evidence, parse_statement
-from memwarden.operations.memory import (
-    access_requests,
-    arguments,
-    batches,
-    claim_extraction,
-    claims,
-    consolidation,
-    drafts,
-    forget,
-    message_drafts,
-    read,
-    recall,
-    remember,
-    signals,
-    update,
-)
-from memwarden.operations.review import grants
+from memwarden.operations.memory import arguments, recall, signals
 from memwarden.policy.retention import CONVERSATION_CLOSED
 
 
@@ -119,6 +103,8 @@ class Memory:
         label = {"subject": subject, "class_id": class_id, "ttl": ttl, "scope": scope, "classification": classification}
         draft = parse_draft(content | provenance | label)
         with self._call("remember") as call:
+            from memwarden.operations.memory import remember
+
             return remember.remember(call, [draft])[0].entry
 
     def remember_many(
@@ -144,6 +130,8 @@ class Memory:
             >>> [entry.subject for entry in memory.remember_many(rows)]
             ['dana', 'ilka']
         """
+        from memwarden.operations.memory import batches, drafts
+
         placed = drafts.from_rows(rows)
         with self._batch_call("remember_many", defer_embedding) as call:
             return batches.store(call, placed, self._batch_key)
@@ -196,6 +184,8 @@ class Memory:
             >>> [str(entry.origin) for entry in memory.remember_messages(chat, subject="dana")]
             ['user', 'agent']
         """
+        from memwarden.operations.memory import batches, message_drafts
+
         if validation.flag(whole_history, "whole_history") and conversation is None:
             raise InvalidInput("whole_history: needs a conversation, to tell this history from others.")
         label = {"subject": subject, "class_id": class_id, "ttl": ttl, "scope": scope}
@@ -238,6 +228,8 @@ class Memory:
                 it.
             Unavailable: The `documents` extra, or the OCR program that the file needs, is not installed.
         """
+        from memwarden.operations.memory import batches
+
         shared = {"subject": subject, "class_id": class_id, "source": source, "ttl": ttl, "scope": scope}
         file = validation.path(path)
         return batches.store_document(lambda: self._batch_call("remember_document", defer_embedding), file, shared)
@@ -325,6 +317,8 @@ class Memory:
         )
         draft.replaces = arguments.parse_replaces(replaces, draft.statement)
         with self._call("claim") as call:
+            from memwarden.operations.memory import claims
+
             return claims.claim(call, arguments.with_whole_ids(call, draft)).entry
 
     def extract(self, evidence: Collection[str | Entry]) -> Extraction:
@@ -349,6 +343,8 @@ class Memory:
         usable = [item for item in given if not is_unextractable(item)]
         ids = list(dict.fromkeys(cited.id for cited in parse_evidence(usable)))
         with self._call("extract") as call:
+            from memwarden.operations.memory import claim_extraction
+
             result = claim_extraction.extract(call, [short_ids.expand(call, cited, "evidence") for cited in ids])
         result.withheld.extend(item.id for item in given if isinstance(item, Entry) and item.id not in ids)
         return result
@@ -374,6 +370,8 @@ class Memory:
         """
         about = validation.subject(subject)
         with self._call("consolidate") as call:
+            from memwarden.operations.memory import consolidation
+
             return consolidation.consolidate(call, about)
 
     def recall(
@@ -493,6 +491,8 @@ class Memory:
         """
         entry_id = validation.identifier(id)
         with self._call("get") as call:
+            from memwarden.operations.memory import read
+
             entry_id = short_ids.expand(call, entry_id)
             return call.write(lambda tx: read.by_id(tx, entry_id, every_version=False))[0]
 
@@ -520,6 +520,8 @@ class Memory:
             >>> [entry.text for entry in memory.list(subject="dana", where={"tags": "work"})]
             ['Book the venue.']
         """
+        from memwarden.operations.memory import read
+
         about, narrowed = validation.subject(subject), arguments.parse_where(self._runtime, where)
         return read.list_entries(lambda: self._call("list"), about, narrowed)
 
@@ -540,6 +542,8 @@ class Memory:
         """
         entry_id = validation.identifier(id)
         with self._call("history") as call:
+            from memwarden.operations.memory import read
+
             entry_id = short_ids.expand(call, entry_id)
             return call.write(lambda tx: read.by_id(tx, entry_id, every_version=True))
 
@@ -615,6 +619,8 @@ class Memory:
         inherited = {name for name, given in optional.items() if given is None}
         version = None if if_version is None else validation.positive(if_version, "if_version")
         with self._call("supersede") as call:
+            from memwarden.operations.memory import update
+
             draft = arguments.with_whole_ids(call, draft)
             entry_id = draft.supersedes = short_ids.expand(call, entry_id)
             update.require_other_evidence(draft, entry_id)
@@ -647,6 +653,8 @@ class Memory:
         entry_id, why = validation.identifier(id), validation.reason(reason)
         among = arguments.parse_repeats(self._runtime, repeats, where)
         with self._call("forget") as call:
+            from memwarden.operations.memory import forget
+
             forget.forget(call, short_ids.expand(call, entry_id), why, among)
 
     def forget_all(
@@ -683,6 +691,8 @@ class Memory:
         )
         only_quarantined = validation.flag(only_held, "only_held")
         with self._call("forget_all") as call:
+            from memwarden.operations.memory import forget
+
             return forget.forget_all(call, about, narrowed if where else None, only_quarantined, why)
 
     def signal(self, event: str, *, subject: Subject | None = None, conversation: str | None = None) -> None:
@@ -746,6 +756,8 @@ class Memory:
 
     def _pin(self, operation: str, entry_id: str) -> Entry:
         with self._call(operation) as call:
+            from memwarden.operations.memory import update
+
             entry_id = short_ids.expand(call, entry_id)
             return call.write(lambda tx: update.pin(tx, entry_id, operation == "pin"))
 
@@ -772,6 +784,8 @@ class Memory:
             validation.reason(reason),
         )
         with self._call("request_promotion") as call:
+            from memwarden.operations.memory import access_requests
+
             entry_id = short_ids.expand(call, entry_id)
             return call.write(lambda tx: access_requests.promotion(tx, entry_id, level, why))
 
@@ -802,6 +816,8 @@ class Memory:
             Denied: The class needs no approval, break-glass access is not enabled, or the principal may not ask about
                 this subject.
         """
+        from memwarden.operations.review import grants
+
         terms = grants.Terms.parse(class_id, subject, reason, duration, break_glass)
         with self._call("request_access") as call:
             return call.write(lambda tx: grants.request(tx, terms))

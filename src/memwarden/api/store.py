@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable
+from importlib import import_module
 from typing import Self
 
 from memwarden.api.audit import Audit
@@ -20,6 +21,10 @@ from memwarden.model.times import Clock
 from memwarden.operations.admin.init import ensure_store
 from memwarden.operations.admin.startup import open_runtime
 from memwarden.operations.admin.temporary import open_temporary
+
+# A command loads these when it needs them. A program that stays loads them now, and not during a call or a fork.
+for _module in ("screens.scan", *(f"operations.memory.{name}" for name in ("batches", "consolidation", "forget"))):
+    import_module(f"memwarden.{_module}")
 
 
 class Store:

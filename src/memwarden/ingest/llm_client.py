@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import email.utils
 import functools
-import importlib.metadata
 import inspect
 import ipaddress
 import json
 import logging
 import os
 import re
-import ssl
 import time
-import urllib.parse
-import urllib.request
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from urllib.parse import urlsplit
 
 from memwarden.ingest import llm_failures
 from memwarden.model import limits
 from memwarden.model.errors import InvalidInput, NotSetUp, Unavailable
+
+if TYPE_CHECKING:
+    import ssl
 
 Messages = list[dict[str, str]]
 Llm = Callable[[Messages], str]
@@ -113,6 +112,8 @@ def _is_local(host: str) -> bool:
 
 def _proxy_for(host: str) -> str | None:
     """The proxy that HTTPS_PROXY and NO_PROXY, or the system's settings, give for the host."""
+    import urllib.request
+
     proxy = None if urllib.request.proxy_bypass(host) else urllib.request.getproxies().get("https")
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
@@ -122,6 +123,8 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     asked = headers.get("retry-after", "").strip()
     if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", asked):
         return float(asked)
+    import email.utils
+
     date = email.utils.parsedate_tz(asked)
     return max(0.0, email.utils.mktime_tz(date) - time.time()) if date and date[0] < 10_000 else None
 
@@ -162,7 +165,7 @@ class Api:
     def __init__(self, kind: llm_failures.Kind, url: str, seconds: float, reply_bytes: int) -> None:
         self._kind, self._reply_bytes = kind, reply_bytes
         try:
-            parts = urllib.parse.urlsplit(url)
+            parts = urlsplit(url)
             self.seconds = float(os.environ.get(f"{kind.variables}_TIMEOUT") or seconds)
         except ValueError:
             raise InvalidInput(f"{kind.variables}_URL must be a URL, and {kind.variables}_TIMEOUT a number.") from None
@@ -175,6 +178,8 @@ class Api:
     @functools.cached_property
     def _trusted(self) -> ssl.SSLContext:
         """The system's certificate authorities, which include a company's own. They are slow to load."""
+        import ssl
+
         return ssl.create_default_context()
 
     def send(self, body: Mapping[str, Any]) -> _Response:
@@ -196,6 +201,8 @@ class Api:
 
     def _post(self, body: bytes) -> _Response:
         """Use httpx's transport without its client, so that no redirect is followed and the URL is not logged."""
+        import importlib.metadata
+
         import httpx  # here, as most programs never call a model
 
         variables = self._kind.variables

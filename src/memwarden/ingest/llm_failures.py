@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-import socket
-import ssl
 from typing import NamedTuple
 
 from memwarden.model.errors import NotSetUp, Unavailable
@@ -73,17 +71,18 @@ def _innermost(error: BaseException) -> BaseException:
     return error if isinstance(error, OSError) or inner is None else _innermost(inner)
 
 
-_UNREACHABLE: dict[type[OSError], str] = {
-    ssl.SSLCertVerificationError: "Its TLS certificate is not trusted. SSL_CERT_FILE can name your own authority.",
-    ssl.SSLError: "The TLS handshake failed. Check whether it speaks HTTPS on that port.",
-    ConnectionRefusedError: "The connection was refused. Check that it is running, and the port in {}_URL.",
-    socket.gaierror: "Its host name is unknown. Check {}_URL.",
-}
-
-
 def unreachable(error: BaseException, kind: Kind) -> Unavailable:
+    import socket
+    import ssl
+
+    causes: dict[type[OSError], str] = {
+        ssl.SSLCertVerificationError: "Its TLS certificate is not trusted. SSL_CERT_FILE can name your own authority.",
+        ssl.SSLError: "The TLS handshake failed. Check whether it speaks HTTPS on that port.",
+        ConnectionRefusedError: "The connection was refused. Check that it is running, and the port in {}_URL.",
+        socket.gaierror: "Its host name is unknown. Check {}_URL.",
+    }
     cause = _innermost(error)
-    advice = (advice.format(kind.variables) for known, advice in _UNREACHABLE.items() if isinstance(cause, known))
+    advice = (advice.format(kind.variables) for known, advice in causes.items() if isinstance(cause, known))
     return Unavailable(
         f"The model's endpoint cannot be reached ({type(cause).__name__}). "
         + next(advice, "Check that it is running, and any proxy in HTTPS_PROXY.")

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 
 from memwarden.model.entry import Entry
 from memwarden.model.enums import Kind, Origin, ShownAs, Status, Trust
-from memwarden.retrieval import escaping
 from memwarden.retrieval.prompt_block import CLOSE, OPEN, BlockItem
 
 FRAME = OPEN + CLOSE
@@ -26,6 +25,8 @@ def speaker(entry: Entry) -> str:
     if entry.kind is Kind.CLAIM:
         return ""
     origin = entry.origin
+    from memwarden.retrieval import escaping
+
     name = escaping.name(entry.speaker, _OWN_ROLES.get(origin, (origin,))) if entry.speaker else ""
     if origin is Origin.USER and name.lower() in ("", "user"):
         return _USER
@@ -61,6 +62,8 @@ def _marks(shown: BlockItem, said_by: str) -> Iterator[str]:
 
 
 def _line(shown: BlockItem, short_id: str) -> str:
+    from memwarden.retrieval import escaping
+
     said_by = speaker(shown.entry)
     if said_by == _USER and shown.shown_as.in_profile and shown.shown_as is not ShownAs.PROPOSED_END:
         said_by = ""  # the profile is the user's

@@ -19,9 +19,7 @@ from memwarden.model.statement import Statement, comparable
 from memwarden.retrieval import chunking, dates, keywords, language, queries, text_features
 from memwarden.retrieval.date_periods import Mention
 from memwarden.retrieval.embedding import Embedder
-from memwarden.screens import pii
 from memwarden.screens.findings import Screen, redact
-from memwarden.screens.scan import scan
 
 
 class Indexable(Protocol):
@@ -136,6 +134,9 @@ def _without_personal_data(text: str) -> str:
 
     The embedder may be someone else's service, and an address or a number adds no meaning to a vector.
     """
+    from memwarden.screens import pii
+    from memwarden.screens.scan import scan
+
     return redact(text, scan(text, [Screen.PERSONAL_DATA])) if pii.is_possible(text) else text
 
 

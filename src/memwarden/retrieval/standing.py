@@ -10,7 +10,6 @@ import functools
 import re
 from collections.abc import Mapping
 from enum import IntEnum
-from importlib import resources
 from typing import NamedTuple
 
 from memwarden.model import limits
@@ -55,6 +54,8 @@ _IN_OTHER_LANGUAGES = {
 
 @functools.cache
 def fitted() -> Model:
+    from importlib import resources
+
     lines = resources.files(__package__).joinpath(WEIGHTS_FILE).read_text(encoding="utf-8").splitlines()
     return {feature: (int(standing), int(rule)) for standing, rule, feature in (line.split(" ", 2) for line in lines)}
 

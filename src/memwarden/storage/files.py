@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from memwarden.model import limits
 from memwarden.model.errors import Unavailable
 
@@ -46,6 +44,8 @@ def locked(
     folder: Path, name: str = "lock", seconds: float = limits.LOCK_WAIT_SECONDS, like: Path | None = None
 ) -> Iterator[None]:
     """Keep other processes from changing the folder's set-up meanwhile."""
+    from filelock import FileLock, Timeout
+
     lock = FileLock(folder / name, timeout=seconds, mode=0o600)
     with file_errors("take a lock"):
         try:

@@ -64,7 +64,7 @@ def test_as_a_process_it_answers_refuses_and_explains_and_loads_only_what_it_nee
     assert run("remember", "Keeps bees.", "--subject", "dana").returncode == 0
     answered = run("recall", "bees", "--subject", "dana", "--json")
     assert json.loads(answered.stdout)["hits"][0]["entry"]["text"] == "Keeps bees."
-    needless = {"pydantic", "memwarden.interfaces.cli.commands"}
+    needless = {"pydantic", "ssl", "memwarden.screens.scan", "memwarden.engine.writer"}
     assert not needless.intersection(answered.stderr.split())
     refused = run("recall", "bees", "--subject", "dana", "--role", "nobody", "--json")
     assert (refused.returncode, json.loads(refused.stdout)["error"]) == (1, "Denied")

@@ -17,7 +17,7 @@ from memwarden.interfaces.http import limits
 from memwarden.interfaces.http.app import create_app
 from memwarden.interfaces.http.service import Service, Settings
 from memwarden.model.errors import InvalidInput, Unavailable
-from memwarden.storage.network import TLS_VERSIONS
+from memwarden.storage.network import tls_version
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -30,7 +30,7 @@ def _tls(settings: Settings, minimum: str) -> ssl.SSLContext | None:
             raise InvalidInput("--tls-key: needs --tls-cert.")
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.minimum_version = TLS_VERSIONS[minimum]
+    context.minimum_version = tls_version(minimum)
     try:
         context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")  # never a prompt
     except OSError as error:

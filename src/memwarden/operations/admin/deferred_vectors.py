@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
-from memwarden.engine import indexing, reader, writer
+from memwarden.engine import indexing, reader
 from memwarden.engine.runtime import Runtime, Stop, log, never
 from memwarden.engine.transaction import THE_STORE, Call, PrivilegedCall, Transaction
 from memwarden.model import limits
@@ -45,6 +45,8 @@ def save(tx: Transaction, read: Read, made: Sequence[Prepared | None]) -> list[s
     ids = []
     for encrypted in list(entries.fetch_many(tx.db, [now.row.id for now in same])):
         if (prepared := records[encrypted.row.id]) and indexing.may_be_sent(tx, encrypted.row):
+            from memwarden.engine import writer
+
             writer.reindex(tx, encrypted, prepared)
             ids.append(encrypted.row.id)
     if ids:
@@ -55,6 +57,8 @@ def save(tx: Transaction, read: Read, made: Sequence[Prepared | None]) -> list[s
 def _unmark(tx: Transaction, found: Sequence[EncryptedEntry]) -> None:
     for row, _, _ in found:
         if row.state in deferred.STATES and entries.has_valid_mac(tx.db, row) and (mark := deferred.mark_of(row)):
+            from memwarden.engine import writer
+
             writer.unmark(tx, [row], mark)
 
 

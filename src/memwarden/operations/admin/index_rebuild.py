@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
-from memwarden.engine import indexing, reader, writer
+from memwarden.engine import indexing, reader
 from memwarden.engine.runtime import Runtime, Stop, log
 from memwarden.engine.transaction import Transaction, run_as_store
 from memwarden.model.enums import ANY, EventName, State
@@ -67,6 +67,8 @@ def save_page(tx: Transaction, page: Page) -> int:
             rewritten.append(now)
     ready += indexing.refreshed_records(tx.db, rewritten).made
     if ready:
+        from memwarden.engine import writer
+
         writer.replace_index_records(tx.db, ready)
         tx.db.count("index_records_rebuilt", len(ready))
         tx.record_rows(EventName.REINDEX, facts={"rebuilt": len(ready)})

@@ -17,7 +17,6 @@ from memwarden.model import limits
 from memwarden.model.enums import EventName
 from memwarden.model.errors import Unavailable
 from memwarden.model.label import STORE_TENANT
-from memwarden.operations.retention import archive, erasure, replica_leases
 from memwarden.storage import backup_files, keyring_copy
 from memwarden.storage.tables import all_tenants, entries, job_state, key_epochs, key_rewrap, stats
 from memwarden.storage.tables.all_tenants import Head
@@ -96,6 +95,8 @@ def _replace_key(tx: Transaction, oldest: int, everyone: bool) -> None:
 
     A tenant without a purge can keep its key, because old copies hold nothing of it that should be gone.
     """
+    from memwarden.operations.retention import erasure
+
     db = tx.db
     erasure.settle(tx)
     if not key_rewrap.has_begun(db):
@@ -115,6 +116,8 @@ def _tidy_archive(runtime: Runtime, names: list[str], overwrite: bool) -> None:
             with runtime.storage.read(tenant) as db:
                 listed.difference_update(entries.ids_with_keys(db))
         if listed:
+            from memwarden.operations.retention import archive
+
             runtime.write(tenant, functools.partial(archive.tidy, ids=listed, overwrite=overwrite))
 
 
@@ -136,6 +139,9 @@ def finish_erasures(runtime: Runtime) -> None:
     oldest = min(runtime.storage.anchor.load().epoch_keys)
     with runtime.storage.database.read() as connection:
         waiting = stats.tenants_with_open_requests(connection, None)
+    if not waiting:
+        return
+    from memwarden.operations.retention import erasure, replica_leases
 
     def close(tx: Transaction) -> None:
         erasure.settle(tx)

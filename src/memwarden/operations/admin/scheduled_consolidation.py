@@ -16,7 +16,6 @@ from memwarden.model.enums import ANY
 from memwarden.model.errors import Denied, InvalidInput, MemwardenError, NotSetUp, Unavailable
 from memwarden.model.label import STORE_TENANT
 from memwarden.model.principal import Principal
-from memwarden.operations.memory.consolidation import consolidate
 from memwarden.policy.policy import Policy, ScheduledConsolidation
 from memwarden.storage.database import Connection
 from memwarden.storage.tables import job_state
@@ -104,6 +103,8 @@ def take_turn(runtime: Runtime) -> Model | None:
 
 
 def _failure(runtime: Runtime, who: ScheduledConsolidation, tenant: str, model: Model) -> Exception | None:
+    from memwarden.operations.memory.consolidation import consolidate
+
     try:
         principal = Principal(who.principal_id, roles=who.roles, tenant=tenant or None, purpose=who.purpose)
         with Call(runtime, principal, "consolidate") as call:

@@ -6,7 +6,7 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from memwarden.audit import retention
 from memwarden.engine import canary, clock
@@ -19,12 +19,14 @@ from memwarden.model.errors import InvalidInput, MemwardenError
 from memwarden.model.label import STORE_TENANT
 from memwarden.model.times import DAY, EARLIEST, SECOND, Duration, rfc3339, to_datetime
 from memwarden.operations.admin import key_rotation, scheduled_consolidation
-from memwarden.operations.backup import backup, offsite_checkpoints, recovery_key, rehearsal
-from memwarden.operations.retention import erasure, sweep
+from memwarden.operations.backup import offsite_checkpoints, recovery_key
 from memwarden.storage import keyring_copy, places
 from memwarden.storage.object_store import Place, S3Path, can_reach, place, place_in
 from memwarden.storage.tables import due_dates, holds_and_restrictions, job_state, key_epochs, stats
 from memwarden.storage.tenant import tenants
+
+if TYPE_CHECKING:
+    from memwarden.operations.backup import backup
 
 _GRACE = limits.OVERDUE_SECONDS * SECOND
 
@@ -57,8 +59,11 @@ class ScheduledJobs:
 
     def perform(self, stop: Stop, *, asked: bool) -> Counter[str]:
         """Run the jobs that are due. Unless `asked`, a rotation waits for half of purge_sla, to finish many purges."""
-        runtime, policy = self._runtime, self.policy
-        done = sweep.sweep(runtime, stop) if self.first_due <= self.now else Counter[str]()
+        runtime, policy, done = self._runtime, self.policy, Counter[str]()
+        if self.first_due <= self.now:
+            from memwarden.operations.retention import sweep
+
+            done = sweep.sweep(runtime, stop)
         if asked or self._late("trimmed_at", Duration(micros=DAY)):
             done["events_dropped"] = self._trim(stop, note=not asked)
         if done["purged"]:
@@ -142,6 +147,8 @@ class ScheduledJobs:
         yield from scheduled_consolidation.failures(policy, self.state, names)
         for tenant in sorted(bound):
             with self._runtime.storage.read(tenant) as db:
+                from memwarden.operations.retention import erasure
+
                 late = [request.id for request in erasure.open_erasures(db) if (request.due_at or 0) < self.now]
                 expired = expiry_reason(db, policy, self.now)
             if expired:
@@ -175,6 +182,8 @@ class ScheduledJobs:
 
 def sweep_now(call: PrivilegedCall, *, clock_confirmed: bool) -> dict[str, int]:
     """Do all that is due. The counts are of the caller's tenant, if it names one."""
+    from memwarden.operations.retention import sweep
+
     call.note(EventName.INSPECT)
     call.runtime.time.accept(confirmed=clock_confirmed)
     own = sweep.sweep(call.runtime, never, call.tenant) if call.tenant else None
@@ -207,6 +216,8 @@ def back_up(runtime: Runtime, folder: Place, *, keyring_copy_lost: bool = False)
 
 
 def _back_up(runtime: Runtime, folder: Place, keyring_copy_lost: bool) -> backup.Made:
+    from memwarden.operations.backup import backup
+
     anchor = runtime.storage.anchor
     if anchor.load().rehearsal_of:
         raise InvalidInput("This store is a rehearsal, and makes no backups: they would mix with those of its source.")
@@ -227,6 +238,8 @@ def _back_up(runtime: Runtime, folder: Place, keyring_copy_lost: bool) -> backup
 
 
 def drill(runtime: Runtime, given: Place | None) -> dict[str, Any]:
+    from memwarden.operations.backup import rehearsal
+
     policy, now, folder = runtime.policy(), runtime.now(), given or ScheduledJobs(runtime).backup_dir
     if folder is None:
         raise InvalidInput("There is no backup to try. Run `memwarden backup DIR` first, or name the folder.")

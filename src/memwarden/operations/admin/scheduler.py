@@ -19,7 +19,6 @@ from memwarden.model.label import STORE_TENANT
 from memwarden.model.times import DAY, SECOND
 from memwarden.operations.admin import deferred_vectors, index_rebuild, scheduled_consolidation
 from memwarden.operations.admin.scheduled_jobs import ScheduledJobs
-from memwarden.operations.review import anomalies
 from memwarden.storage.locks import Latch
 from memwarden.storage.tables import all_tenants
 
@@ -98,6 +97,8 @@ class Scheduler:
             self._to_watch, self._watch_at = list(runtime.served), time.monotonic() + limits.WATCH_SECONDS
         deadline = time.monotonic() + 1
         while self._to_watch and time.monotonic() < deadline:
+            from memwarden.operations.review import anomalies
+
             anomalies.watch(runtime, self._to_watch.pop())
 
     def _run_jobs_until_closed(self) -> None:

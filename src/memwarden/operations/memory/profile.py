@@ -9,7 +9,6 @@ from memwarden.engine import grounds, reader
 from memwarden.engine.reader import Visible
 from memwarden.engine.transaction import Transaction
 from memwarden.model.errors import IntegrityError
-from memwarden.operations.memory.replacement import latest_quoting
 from memwarden.retrieval import profile_facts
 from memwarden.retrieval.profile_facts import ProfileFacts
 from memwarden.storage.tables import entries
@@ -29,6 +28,8 @@ def examine(tx: Transaction, damaged: list[str], ids: list[str]) -> dict[str, Pr
 
 def _grounds(tx: Transaction, tracer: grounds.Tracer, found: Visible) -> Grounds:
     """Of several calls, those count that quote the claim's value, or a page's claim could borrow any user's turn."""
+    from memwarden.operations.memory.replacement import latest_quoting
+
     supports = found.content.supports if len(found.content.supports) > 1 else ()
     quoting = (own.spans for own in supports if latest_quoting(tx, found.statement, list(own.spans)))
     followed = (tracer.of_citations(found.label.origin, (span[0] for span in spans)) for spans in quoting)
@@ -44,6 +45,8 @@ def _facts(tx: Transaction, tracer: grounds.Tracer, found: Visible) -> ProfileFa
     if (said := content.statement) is None:
         return profile_facts.of_text(content.text, pinned=pinned)
     cited = [span for support in content.supports for span in support.spans]
+    from memwarden.operations.memory.replacement import latest_quoting
+
     # A model can put any words beside a citation of the user, so the value must stand in what it cites.
     is_inferred = rests_on_user(found.label, own) and latest_quoting(tx, said, cited) is not None
     return profile_facts.of_claim(content.text, said.value, cited, pinned=pinned)._replace(is_inferred=is_inferred)

@@ -27,7 +27,6 @@ from memwarden.retrieval.search import Found, Layout, search
 from memwarden.retrieval.shortlist import Room
 from memwarden.retrieval.weights import Settings
 from memwarden.screens.findings import Screen, redact
-from memwarden.screens.scan import scan
 from memwarden.storage.tables import entries
 from memwarden.storage.tables.expiry import expiry_of
 
@@ -77,6 +76,8 @@ def recall(call: Call, request: Request) -> Recall:
 def _embedded(call: Call, asked: Subject | None, text: str) -> Embedded:
     embedder = call.runtime.embedder
     if embedder.is_hosted:
+        from memwarden.screens.scan import scan
+
         with call.read() as tx:
             subject, _ = tx.authorise_reading(asked)
             may_leave = may_query_leave(tx.policy)

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 from memwarden.contract import retention
 from memwarden.contract.decisions import decide_signal, subject_for
-from memwarden.engine import writer
 from memwarden.engine.transaction import Transaction
 from memwarden.model.enums import ANY, LIVE, EventName, Subject
 from memwarden.policy.policy import Action
@@ -23,6 +22,8 @@ def _rules(tx: Transaction, row: Row) -> list[Rule]:
 
 def signal(tx: Transaction, event: str, asked: Subject | None, conversation: str | None) -> None:
     """It reaches entries that the caller cannot see too, so it tells the caller nothing."""
+    from memwarden.engine import writer
+
     db, mark = tx.db, f"event:{event}"
     tx.authorise(Action.MUTATE)
     everyone = conversation is not None and not (asked or tx.principal.subject)
@@ -49,6 +50,8 @@ def signal(tx: Transaction, event: str, asked: Subject | None, conversation: str
 def accessed(tx: Transaction, ids: Iterable[str]) -> None:
     """Only entries whose rules read it are written to, so that other reads leave the index as it is."""
     if tx.policy.tracks_access and tx.call.counts_as_use:
+        from memwarden.engine import writer
+
         rows = (row for entry_id in ids if (row := entries.fetch_row(tx.db, entry_id)))
         tracked = (
             row for row in rows if any(rule.trigger in ("last_accessed_at", "capacity") for rule in _rules(tx, row))

@@ -12,7 +12,7 @@ from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
 from memwarden.model.errors import InvalidInput
-from memwarden.storage.network import TLS_VERSIONS, is_local, require_tls
+from memwarden.storage.network import is_local, require_tls, tls_version
 
 # Vault refuses a request that is over its rate limit before it acts on it, so even a write can be sent again.
 # The pauses double from 0.2 seconds, and come to about six.
@@ -51,7 +51,7 @@ def session_for(address: str, minimum_tls: str | None) -> requests.Session:
             context = ssl.create_default_context(cafile=authorities)
         except OSError as error:
             raise InvalidInput(f"MEMWARDEN_VAULT_CACERT: cannot be read as PEM ({error.strerror}).") from None
-        context.minimum_version = TLS_VERSIONS[minimum_tls or "TLS1.2"]
+        context.minimum_version = tls_version(minimum_tls or "TLS1.2")
     session = requests.Session()
     session.verify = authorities or True
     session.trust_env = not is_local(parts.hostname or "")  # or HTTP_PROXY would be sent the token and the keys
