@@ -1,9 +1,14 @@
-"""Recalls a second through the HTTP service, with embedding time excluded and every recall's event synced.
+"""The HTTP service under load, with every recall's event synced and every request logged. Needs Linux.
 
-Usage: python benchmarks/service.py [--tenants N] [--entries N] [--connections N] [--seconds N]
+Usage: python benchmarks/service.py [recalls | fairness | latency] [--beside OTHER/src] [--workers N ...] [--postgres]
 
-Each call goes to a random tenant, with that tenant's token. Set MEMWARDEN_DATABASE_URL to an empty database to use
-PostgreSQL, and MEMWARDEN_CACHE_MIB to try another cap. Exits with 1 if a target is missed. Needs Linux.
+recalls   Recalls a second over many connections, each to a random tenant, and the processor time that each takes.
+fairness  One connection's recalls, alone and then beside another tenant's heavy calls.
+latency   Eight tenants on a connection each against one, with PostgreSQL 20 ms away.
+
+Each service has a new store. They take turns in short rounds, so that a change in the machine's load meets them all.
+Embedding time is excluded unless --model is given. PostgreSQL is started here, from the programs on PATH. Exits with 1
+if a target is missed.
 """
 
 from __future__ import annotations
@@ -12,145 +17,235 @@ import argparse
 import asyncio
 import itertools
 import json
-import multiprocessing
 import os
-import re
-import socket
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import uvloop
-from store import WORDS_PER_QUERY, ReadyVectors, random, rows, sentences
+from served import Served, cpu_seconds, peak_mib, postgres_server, relay_to
+from store import WORDS_PER_ENTRY, WORDS_PER_QUERY, english_sentences, random, sentences
 
-from memwarden import Principal, Store
-from memwarden.interfaces.http.server import serve
-from memwarden.interfaces.http.service import Settings
-from memwarden.model import limits
-from memwarden.model.times import system_clock
-from memwarden.operations.admin.init import initialise
-from memwarden.operations.admin.tokens import Tokens
-from memwarden.policy.load import POLICY_PATH
-from memwarden.policy.templates import render
-
-TARGET_PER_SECOND = 400
-TARGET_P99_MS = 150
-REQUESTS_PER_TENANT = 10
+TIMES_THE_OTHER = 2.5
+QUIET_SHARE = 1 / 3
+EIGHT_TENANTS_TIMES_ONE = 6
+LATENCY_SECONDS = 0.020
+ROUND_SECONDS = 2
+HEAVY_CONNECTIONS = 4
 
 
-def fill(folder: Path, tenants: int, entries: int) -> list[str]:
-    """Returns a token for each tenant."""
-    policy = render("multi-tenant", name="benchmark", now=system_clock())
-    if os.environ.get("MEMWARDEN_DATABASE_URL"):
-        policy = policy.replace("kind: sqlite", "kind: postgres")
-    (folder / POLICY_PATH).parent.mkdir()
-    (folder / POLICY_PATH).write_text(policy)
-    if refusal := initialise(folder, None).why_no_store:
-        sys.exit(refusal)
-    agents = [Principal("benchmark", roles=["runtime"], tenant=f"tenant-{number}") for number in range(tenants)]
-    with Store.open(folder, embedder=ReadyVectors()) as store:
-        for agent in agents:
-            store.memory(agent).remember_many(rows(entries, "one"))
-        tokens = Tokens(store._runtime, Principal("benchmark", roles=["operator"]))
-        return [tokens.create(agent, "P1D")[0] for agent in agents]
+@dataclass
+class Tally:
+    milliseconds: list[float] = field(default_factory=list)
+    failed: int = 0
+    seconds: float = 0
+    service_cpu: float = 0
+    database_cpu: float = 0
+
+    @property
+    def rate(self) -> float:
+        return len(self.milliseconds) / self.seconds
+
+    def percentile(self, share: float) -> float:
+        return sorted(self.milliseconds)[int(share * len(self.milliseconds))]
 
 
-def run_service(folder: Path, port: int) -> None:
-    with Store.open(folder, embedder=ReadyVectors()) as store:
-        serve(store, Settings(port=port))
-        print(f"  index cache at the end  {store._runtime.cache.nbytes / limits.MIB:8,.0f} MiB")
+class Connection(asyncio.Protocol):
+    """Asks again as soon as it is answered. It parses little, since it shares the cores with the service."""
+
+    def __init__(self, requests: Iterator[bytes], tally: Tally) -> None:
+        self._requests, self._tally = requests, tally
+        self.ended = asyncio.get_running_loop().create_future()
+
+    def connection_made(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._ask()
+
+    def _ask(self) -> None:
+        self._asked, self._answer, self._began = next(self._requests, None), b"", time.perf_counter()
+        if self._asked:
+            self._transport.write(self._asked)
+        else:
+            self._transport.close()
+
+    def data_received(self, data: bytes) -> None:
+        answer = self._answer = self._answer + data
+        body, length = answer.find(b"\r\n\r\n") + 4, answer.find(b"content-length: ") + 16
+        if body > 4 and len(answer) == body + int(answer[length : answer.find(b"\r", length)]):
+            self._tally.milliseconds.append(1000 * (time.perf_counter() - self._began))
+            is_whole = b'"degraded_reasons":[]' in answer[-200:] and b'"hits":[{' in answer
+            is_recall = self._asked.startswith(b"POST /v1/memory/recall")
+            self._tally.failed += not answer.startswith(b"HTTP/1.1 200") or (is_recall and not is_whole)
+            self._ask()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._tally.failed += bool(self._asked)
+        self.ended.set_result(None)
 
 
-def request(token: str, query: str) -> bytes:
-    body = json.dumps({"query": query, "subject": "one"})
-    head = f"POST /v1/memory/recall HTTP/1.1\r\nHost: benchmark\r\nAuthorization: Bearer {token}\r\n"
+async def load(port: int, each: list[Iterator[bytes]], tally: Tally) -> Tally:
+    """A connection for each iterator, until they run out."""
+    loop, began = asyncio.get_running_loop(), time.perf_counter()
+    made = [await loop.create_connection(lambda own=own: Connection(own, tally), "127.0.0.1", port) for own in each]
+    await asyncio.gather(*(connection.ended for _, connection in made))
+    tally.seconds += time.perf_counter() - began
+    return tally
+
+
+def request(token: str, method: str, **arguments: object) -> bytes:
+    body = json.dumps(arguments)
+    head = f"POST /v1/memory/{method} HTTP/1.1\r\nHost: benchmark\r\nAuthorization: Bearer {token}\r\n"
     return f"{head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
 
 
-async def load(port: int, connections: int, requests: Iterator[bytes]) -> tuple[list[float], Counter[str]]:
-    """Bare sockets, since the generator shares the cores. Each connection asks again as soon as it is answered."""
-    times, seen = list[float](), Counter[str]()
-
-    async def connection() -> None:
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        for request in requests:
-            started = time.perf_counter()
-            writer.write(request)
-            head = await reader.readuntil(b"\r\n\r\n")
-            body = await reader.readexactly(int(head.partition(b"content-length: ")[2].partition(b"\r")[0]))
-            times.append(1000 * (time.perf_counter() - started))
-            seen["failed"] += not head.startswith(b"HTTP/1.1 200") or b'"degraded_reasons":[]' not in body
-            seen["hits"] += body.count(b'"corroboration"')
-        writer.close()
-
-    await asyncio.gather(*(connection() for _ in range(connections)))
-    return sorted(times), seen
+def recalls_of(tokens: list[str], asked: argparse.Namespace) -> Iterator[bytes]:
+    queries = (english_sentences if asked.model else sentences)(max(500, 10 * len(tokens)), WORDS_PER_QUERY)
+    made = [
+        request(token, "recall", query=text, subject="one") for token, text in zip(itertools.cycle(tokens), queries)
+    ]
+    return itertools.cycle([made[place] for place in random.permutation(len(made))])
 
 
-def memory_mib(process: int | None, field: str) -> float:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0]) / 1024
+def lasting(seconds: float, requests: Iterator[bytes]) -> Iterator[bytes]:
+    ends = time.perf_counter() + seconds
+    return itertools.takewhile(lambda _: time.perf_counter() < ends, requests)
 
 
-def cpu_seconds(process: int | None) -> float:
-    return sum(map(int, Path(f"/proc/{process}/stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
+def warm(service: Served, tokens: list[str]) -> None:
+    """Every worker loads every tenant's index. Connections that are open together go to different workers."""
+    first = [request(token, "recall", query=sentences(1, 1)[0], subject="one") for token in tokens] * 2
+    uvloop.run(load(service.port, [iter(first) for _ in range(service.workers)], Tally()))
 
 
-def is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+def table(services: list[Served], rows: dict[str, list[str]]) -> None:
+    print(f"| | {' | '.join(service.title for service in services)} |\n|---|{'---|' * len(services)}")
+    for title, cells in rows.items():
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 
-def measure(folder: Path, tokens: list[str], connections: int, seconds: int) -> bool:
-    queries = sentences(REQUESTS_PER_TENANT * len(tokens), WORDS_PER_QUERY)
-    requests = [request(token, query) for token, query in zip(itertools.cycle(tokens), queries)]
-    shuffled = itertools.cycle([requests[place] for place in random.permutation(len(requests))])
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    service = multiprocessing.get_context("spawn").Process(target=run_service, args=(folder, port))
-    service.start()
-    try:
-        while service.is_alive() and not is_listening(port):
-            time.sleep(0.1)
-        idle = memory_mib(service.pid, "VmRSS")
-        first, _ = uvloop.run(load(port, connections, iter(requests[: len(tokens)])))
-        started, used = time.monotonic(), cpu_seconds(service.pid)
-        timed = itertools.takewhile(lambda _: time.monotonic() < started + seconds, shuffled)
-        times, seen = uvloop.run(load(port, connections, timed))
-        rate, used = len(times) / (time.monotonic() - started), cpu_seconds(service.pid) - used
-        p99, peak = times[int(0.99 * len(times))], memory_mib(service.pid, "VmHWM")
-        cap = int(os.environ.get("MEMWARDEN_CACHE_MIB") or limits.CACHE_MIB)
-        print(f"  recalls a second        {rate:8,.0f}      target {TARGET_PER_SECOND}")
-        print(f"  median                  {times[len(times) // 2]:8.1f} ms")
-        print(f"  99th percentile         {p99:8.1f} ms   target {TARGET_P99_MS}")
-        print(
-            f"  the same, first recalls {first[int(0.99 * len(first))]:8.1f} ms   one for each tenant, not timed above"
-        )
-        print(f"  failed or degraded      {seen['failed']:8,}")
-        print(f"  hits a recall           {seen['hits'] / len(times):8.1f}")
-        print(f"  service's CPU a recall  {1000 * used / len(times):8.2f} ms")
-        print(
-            f"  service's peak memory   {peak:8,.0f} MiB  {idle:,.0f} when idle; the cache's cap is {cap:,}", flush=True
-        )
-        return rate >= TARGET_PER_SECOND and p99 < TARGET_P99_MS and not seen["failed"] and peak - idle <= cap
-    finally:
-        service.terminate()
-        service.join()
+def recalls(services: list[Served], asked: argparse.Namespace, database: int | None) -> bool:
+    tallies, requests = [Tally() for _ in services], [recalls_of(service.tokens, asked) for service in services]
+    for service in services:
+        warm(service, service.tokens)
+    for _ in range(max(1, asked.seconds // ROUND_SECONDS)):
+        for service, tally, own in zip(services, tallies, requests, strict=True):
+            before = cpu_seconds(service.pid), cpu_seconds(database)
+            uvloop.run(load(service.port, [lasting(ROUND_SECONDS, own)] * asked.connections, tally))
+            tally.service_cpu += cpu_seconds(service.pid) - before[0]
+            tally.database_cpu += cpu_seconds(database) - before[1]
+    rows = {
+        "Recalls a second": [f"{own.rate:,.0f}" for own in tallies],
+        "Times the first column": [f"{own.rate / tallies[0].rate:.2f}" for own in tallies],
+        "Median, ms": [f"{own.percentile(0.5):.0f}" for own in tallies],
+        "99th percentile, ms": [f"{own.percentile(0.99):.0f}" for own in tallies],
+        "The service's processor time for each, ms": [
+            f"{1000 * own.service_cpu / len(own.milliseconds):.2f}" for own in tallies
+        ],
+        "The database server's, ms": [f"{1000 * own.database_cpu / len(own.milliseconds):.2f}" for own in tallies],
+        "Peak memory, summed over its processes, MiB": [f"{peak_mib(service.pid):,.0f}" for service in services],
+        "Failed or degraded": [str(own.failed) for own in tallies],
+    }
+    table(services, rows)
+    is_fast = not asked.beside or max(own.rate for own in tallies) >= TIMES_THE_OTHER * tallies[0].rate
+    return is_fast and not any(own.failed for own in tallies)
+
+
+def heavy_calls(token: str, asked: argparse.Namespace) -> dict[str, tuple[int, Iterator[bytes]]]:
+    """By title: how many connections send them, and the requests."""
+    made_up = english_sentences if asked.model else sentences
+    texts = [". ".join(made_up(7_000, WORDS_PER_ENTRY))[:1_000_000] for _ in range(HEAVY_CONNECTIONS)]
+    rows = [{"text": text, "subject": "two"} for text in made_up(1_000, WORDS_PER_ENTRY)]
+    large = itertools.cycle([request(token, "remember", text=text, subject="two") for text in texts])
+    return {
+        "four 1 MB writes": (HEAVY_CONNECTIONS, large),
+        "four batches of 1,000": (HEAVY_CONNECTIONS, itertools.repeat(request(token, "remember_many", rows=rows))),
+        "32 connections of recalls": (32, recalls_of([token], asked)),
+    }
+
+
+def fairness(services: list[Served], asked: argparse.Namespace, database: int | None) -> bool:
+    async def both(port: int, quiet: Iterator[bytes], heavy: list[Iterator[bytes]]) -> list[Tally]:
+        return await asyncio.gather(load(port, heavy, Tally()), load(port, [quiet], Tally()))
+
+    rows: dict[str, list[str]] = {}
+    met, seconds = True, max(1, asked.seconds // 4)
+    for service in services:
+        warm(service, service.tokens[:2])
+        quiet = recalls_of(service.tokens[:1], asked)
+        for title, (connections, requests) in heavy_calls(service.tokens[1], asked).items():
+            alone = uvloop.run(load(service.port, [lasting(seconds / 2, quiet)], Tally()))
+            heavy, beside = uvloop.run(
+                both(service.port, lasting(seconds, quiet), [lasting(seconds, requests)] * connections)
+            )
+            uvloop.run(load(service.port, [lasting(seconds / 2, quiet)], alone))
+            share, failed = beside.rate / alone.rate, alone.failed + beside.failed + heavy.failed
+            met &= service.is_other or (share >= QUIET_SHARE and not failed)
+            cells = {
+                f"Recalls a second: alone, and beside {title}": f"{alone.rate:,.0f}, {beside.rate:,.0f} ({share:.0%})",
+                f"The slowest beside {title}, ms": f"{max(beside.milliseconds):,.0f}",
+                f"Calls a second of {title}, and failures": f"{heavy.rate:,.1f}, {failed}",
+            }
+            for name, cell in cells.items():
+                rows.setdefault(name, []).append(cell)
+    table(services, rows)
+    return met
+
+
+def latency(services: list[Served], asked: argparse.Namespace, database: int | None) -> bool:
+    pairs = [(Tally(), Tally()) for _ in services]
+    for service, (one, eight) in zip(services, pairs, strict=True):
+        each = [recalls_of([token], asked) for token in service.tokens[:8]]
+        warm(service, service.tokens[:8])
+        uvloop.run(load(service.port, [lasting(ROUND_SECONDS, own) for own in each], Tally()))  # the pools fill
+        service.relay.latency = LATENCY_SECONDS
+        for _ in range(max(1, asked.seconds // ROUND_SECONDS // 2)):
+            uvloop.run(load(service.port, [lasting(ROUND_SECONDS, each[0])], one))
+            uvloop.run(load(service.port, [lasting(ROUND_SECONDS, own) for own in each], eight))
+    rows = {
+        "Recalls a second of one tenant": [f"{one.rate:.1f}" for one, _ in pairs],
+        "Of eight": [f"{eight.rate:.1f}" for _, eight in pairs],
+        "Ratio": [f"{eight.rate / one.rate:.1f}" for one, eight in pairs],
+        "Failed or degraded": [str(one.failed + eight.failed) for one, eight in pairs],
+    }
+    table(services, rows)
+    return all(
+        service.is_other or (eight.rate >= EIGHT_TENANTS_TIMES_ONE * one.rate and not one.failed + eight.failed)
+        for service, (one, eight) in zip(services, pairs, strict=True)
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    measures = {"recalls": recalls, "fairness": fairness, "latency": latency}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("measure", nargs="?", choices=measures, default="recalls")
+    parser.add_argument("--beside", type=Path, help="the folder src of another checkout, which gets one process")
+    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2], help="a service for each number")
+    parser.add_argument("--postgres", action="store_true")
+    parser.add_argument("--model", action="store_true", help="embed with the default model")
     for name, default in {"tenants": 1_000, "entries": 100, "connections": 32, "seconds": 20}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     asked = parser.parse_args()
-    # In the working folder: the temporary one may be in memory, where a sync costs nothing.
-    with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=Path.cwd()) as folder:
-        os.environ["MEMWARDEN_HOME"] = str(Path(folder, "home"))
-        tokens = fill(Path(folder), asked.tenants, asked.entries)
-        print(f"{asked.tenants:,} tenants of {asked.entries:,} entries, {asked.connections} connections", flush=True)
-        met = measure(Path(folder), tokens, asked.connections, asked.seconds)
+    if asked.beside and not (asked.beside / "memwarden" / "__init__.py").is_file():
+        parser.error(f"{asked.beside} has no package memwarden. Give the folder src of a checkout.")
+    tenants = {"fairness": 2, "latency": 8}.get(asked.measure, asked.tenants)
+    with ExitStack() as stack:
+        server = stack.enter_context(postgres_server()) if asked.postgres or asked.measure == "latency" else None
+        services = []
+        for source, workers in [(asked.beside, 1)] * bool(asked.beside) + [(None, count) for count in asked.workers]:
+            # In the working folder: the temporary one may be in memory, where a sync costs nothing.
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".benchmark-", dir=Path.cwd())))
+            relay = stack.enter_context(relay_to(server)) if asked.measure == "latency" else None
+            services.append(stack.enter_context(Served(source, folder, workers, server, relay)))
+            services[-1].start(tenants, asked.entries, asked.model)
+        for service in services:
+            service.await_ready()
+        print(f"{tenants:,} tenants of {asked.entries:,} entries on {'PostgreSQL' if server else 'SQLite'},", end=" ")
+        print(f"{len(os.sched_getaffinity(0))} cores\n", flush=True)
+        met = measures[asked.measure](services, asked, server.process.pid if server else None)
     sys.exit(0 if met else "A target was missed.")
 
 

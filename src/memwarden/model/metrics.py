@@ -63,6 +63,7 @@ METRICS = {
     "policy_decision_seconds": ("histogram", "The time that the contract took to allow or deny a request."),
     "memory_http_request_seconds": ("histogram", "This service's HTTP requests, by route."),
     "memory_http_responses_total": ("counter", "Its responses, by status code."),
+    "memory_heavy_calls_total": ("counter", "Calls that were large or slow enough to give way to others."),
     "memory_logged_alerts_total": ("counter", "Alerts that this service logged as they happened, by event."),
     "memory_webhook_deliveries_total": ("counter", "Webhook messages, by outcome: sent, failed or dropped."),
     "memory_worker_failures_total": ("counter", "Workers that ended unasked, or failed to start in another's place."),

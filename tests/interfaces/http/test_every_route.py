@@ -157,7 +157,7 @@ def test_an_odd_value_of_any_argument_is_the_callers_fault(backend, store_with):
     with serving(store_with(profile="multi-tenant")) as served:
         victim, tried = victim_in(served), 0
         for route in (route for route in served.app.routes if re.match(f"/v1/({'|'.join(OPERATIONS)})/", route.path)):
-            body, answering = aimed_at(victim, served, route.path), route.endpoint.__self__
+            body, answering = aimed_at(victim, served, route.path), route.endpoint
             principal = caller(None) if "maintenance" in route.path else victim.owner
             for name, value in itertools.product(answering._arguments, ODD):
                 tried += 1

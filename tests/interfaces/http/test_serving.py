@@ -228,7 +228,8 @@ def test_each_principal_has_its_own_rate_and_a_full_queue_turns_calls_away(store
         memory = served.connect(AGENT).memory()
         memory.remember("Tea.", subject="dana")
         answer = served.http(AGENT).post("/v1/memory/list", json={"subject": "dana"})
-        assert (answer.status_code, answer.headers["Retry-After"]) == (429, "1")
+        assert answer.status_code == 429
+        assert int(answer.headers["Retry-After"]) > 9_000
         with pytest.raises(Unavailable, match="over its limit"):
             memory.remember("Coffee.", subject="dana")
         assert served.connect(OPERATOR).maintenance().status()["entries"] == {"active": 1}

@@ -11,7 +11,7 @@ import processes
 import pytest
 from servers import eventually, free_port
 from serving import certificate
-from support import AGENT, OPERATOR, POLICY_PATH, REVIEWER, agent, open_store
+from support import AGENT, OPERATOR, POLICY_PATH, REVIEWER, agent, edit_policy, open_store
 from workers import Running, is_running, scrape, supervise, supervised, tokens_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -54,6 +54,14 @@ def test_two_workers_are_one_service(project, tmp_path):
         eventually(lambda: all(scrape(scraper)[cache] == 2 * alone for scraper in scrapers))
         for figures in map(scrape, scrapers):
             assert (figures["memory_call_seconds_count", "recall"], figures["memory_entries_stored",]) == (2, 1)
+
+        edit_policy(project, {"extensions.memwarden.quotas": {"entry_bytes": 4}})
+        scrapers[0].post("/v1/maintenance/apply").raise_for_status()
+        for client in (one, other):
+            assert (
+                "quota"
+                in client.post("/v1/memory/remember", json={"text": "Too long.", "subject": "dana"}).json()["rule"]
+            )
 
         (project / POLICY_PATH).rename(project / "aside")
         eventually(lambda: "missing_spec_file" in service.log())

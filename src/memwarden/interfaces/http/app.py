@@ -37,8 +37,8 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     app.state.lifespans = []  # functions that return an async context manager
+    routes.install(app, service)  # first, so that its requests pass all the middleware
     middleware.install(app, service.settings)
-    routes.install(app, service)
     health.install(app, service)
     sync_routes.install(app, service)
     console.install(app, service)

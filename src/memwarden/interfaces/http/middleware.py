@@ -30,6 +30,10 @@ def problem_response(error: MemwardenError, status: int | None = None) -> Respon
 
 
 async def _answer(request: Request, error: Exception) -> Response:
+    return response_to(error)
+
+
+def response_to(error: Exception) -> Response:
     if isinstance(error, HTTPException) and isinstance(error.__cause__, MemwardenError):
         error = error.__cause__  # raised while FastAPI was reading the body
     if isinstance(error, MemwardenError):

@@ -10,6 +10,7 @@ from typing import Any
 from fastapi import FastAPI, Response
 
 from memwarden.engine.telemetry import meter
+from memwarden.interfaces.http.heavy_calls import HEAVY_CALLS
 from memwarden.interfaces.http.service import Caller, Service
 from memwarden.interfaces.monitoring import exposition
 from memwarden.interfaces.monitoring.requests import Observed
@@ -35,7 +36,8 @@ def _require_declared(observability: dict[str, Any]) -> None:
 def install(app: FastAPI, service: Service) -> None:
     _require_declared(service.runtime.policy().document["observability"])
     meter.start()
-    meter.count(WORKER_FAILURES, 0)
+    for counter in (WORKER_FAILURES, HEAVY_CALLS):
+        meter.count(counter, 0)
     watcher = Watcher(service.runtime, reports=service.reports_alerts)
 
     async def metrics(principal: Caller) -> Response:

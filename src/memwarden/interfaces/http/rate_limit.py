@@ -25,8 +25,22 @@ class RateLimiter:
         self._full_at = memoryview(mmap.mmap(-1, 8 * limits.RATE_LIMITED_PRINCIPALS)).cast("d")
         self._lock = lock or threading.Lock()
 
-    def spend(self, who: Hashable, calls: float = 1) -> None:
-        """Count so many calls, or raise RateLimited if the bucket lacks even one. A costly call leaves it in debt."""
+    def spend(self, who: Hashable) -> None:
+        """Count one call, or raise RateLimited if the bucket lacks one."""
+        if (left := self._take(who, 1, at_least=1)) < 1:
+            refusal = RateLimited(
+                f"This principal is over its limit of {self._per_second:g} calls a second, in which a large or slow "
+                "call counts as several. Wait, and retry."
+            )
+            refusal.retry_seconds = max(1, math.ceil((1 - left) / self._per_second))
+            raise refusal
+
+    def charge(self, who: Hashable, calls: float) -> None:
+        """Count what a call turned out to cost. That may leave the bucket in debt."""
+        self._take(who, calls, at_least=-math.inf)
+
+    def _take(self, who: Hashable, calls: float, at_least: float) -> float:
+        """Return what the bucket held before."""
         owner = hash(who)  # a forked process hashes as its parent does
         first = owner % (len(self._owners) - _CHOICES + 1)
         with self._lock:
@@ -38,11 +52,6 @@ class RateLimiter:
                 self._owners[place], self._full_at[place] = owner, now
             full_at = max(now, self._full_at[place])
             left = self._burst - (full_at - now) * self._per_second
-            if left >= 1:
+            if left >= at_least:
                 self._full_at[place] = full_at + calls / self._per_second
-                return
-        refusal = RateLimited(
-            f"This principal is over its limit of {self._per_second:g} calls a second. Wait, and retry."
-        )
-        refusal.retry_seconds = max(1, math.ceil(-left / self._per_second))
-        raise refusal
+        return left

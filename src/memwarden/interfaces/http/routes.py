@@ -6,22 +6,25 @@ import base64
 import inspect
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, get_args, get_type_hints
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from memwarden.api.store import Store
-from memwarden.interfaces.http import codec, limits, paging, problems, remote_methods
+from memwarden.interfaces.http import codec, limits, middleware, paging, problems, remote_methods
 from memwarden.interfaces.http.operations import OPERATIONS, Operation, Repeat
 from memwarden.interfaces.http.schemas import Schemas, arguments_of
-from memwarden.interfaces.http.service import Service, bearer
+from memwarden.interfaces.http.service import Service, token_in
 from memwarden.model import validation
-from memwarden.model.errors import InvalidInput
+from memwarden.model.errors import InvalidInput, MemwardenError
 from memwarden.model.principal import MintedToken
 from memwarden.operations.admin.tokens import Bearer
 
 _KEY_HEADER = "Idempotency-Key"
+_HEADERS = ((b"cache-control", b"no-store"), (b"content-type", b"application/json"))
 # Where a method returns an iterator, or takes a path or a function, or where the caller cannot read the policy.
 _STAND_INS: dict[tuple[str, str], Callable[..., Any]] = {
     ("memory", "list"): paging.entries,
@@ -36,6 +39,17 @@ _STAND_INS: dict[tuple[str, str], Callable[..., Any]] = {
     ("tokens", "mint"): remote_methods.mint,
 }
 _MINTING = {"tokens": {"mint": Operation(MintedToken, (), Repeat.AGAIN)}}
+
+
+async def _body(receive: Receive) -> bytes:
+    chunks, more = [], True
+    while more:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunks.append(message.get("body", b""))
+        more = message.get("more_body", False)
+    return b"".join(chunks)
 
 
 def _parsed(body: bytes) -> dict[str, Any]:
@@ -75,15 +89,26 @@ class _Route:
             name for name, kind in get_type_hints(self.function).items() if bytes in codec.alternatives(kind)
         ]
 
-    async def answer(self, request: Request) -> Response:
-        service, token = self._service, bearer(request)
-        length = request.headers.get("content-length")
-        if not token or int(length or 0) > limits.SMALL_BODY_BYTES or "transfer-encoding" in request.headers:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            content = await self._answer(dict(reversed(scope["headers"])), receive)  # of two, the first counts
+        except (MemwardenError, ClientDisconnect) as error:
+            return await middleware.response_to(error)(scope, receive, send)
+        headers = [*_HEADERS, (b"content-length", b"%d" % len(content))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        return await send({"type": "http.response.body", "body": content})
+
+    async def _answer(self, headers: dict[bytes, bytes], receive: Receive) -> bytes:
+        service, token = self._service, token_in(headers.get(b"authorization", b"").decode("latin-1"))
+        is_small = int(headers.get(b"content-length", 0)) <= limits.SMALL_BODY_BYTES
+        if not (token and is_small) or b"transfer-encoding" in headers:
             await service.run(service.authenticate, token)  # and again below: it may be revoked during the upload
-        body, key = await request.body(), request.headers.get(_KEY_HEADER)
+        body, key = await _body(receive), headers.get(b"idempotency-key")
         # One visit to a worker thread does it all, which is most of what a small call costs.
-        content = await service.run(lambda: self._call(service.bearer_of(token), body, key))
-        return Response(content, headers={"Cache-Control": "no-store"}, media_type="application/json")
+        return await service.run(self._checked_call, token, body, key, body_bytes=len(body))
+
+    def _checked_call(self, token: str | None, body: bytes, key: bytes | None) -> bytes:
+        return self._call(self._service.bearer_of(token), body, None if key is None else key.decode("latin-1"))
 
     def _call(self, caller: Bearer, body: bytes, key: str | None) -> bytes:
         given = _parsed(body)
@@ -122,12 +147,24 @@ class _Route:
         }
 
 
+class _Shortcut:
+    """Finds a route by one look-up. The router would try a hundred patterns in turn, behind further layers."""
+
+    def __init__(self, app: ASGIApp, routes: dict[str, _Route]) -> None:
+        self._app, self._routes = app, routes
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        route = self._routes.get(scope["path"]) if scope.get("method") == "POST" else None
+        return (route or self._app)(scope, receive, send)
+
+
 def install(app: FastAPI, service: Service) -> None:
     routes = {}
     for handle, methods in (OPERATIONS | _MINTING).items():
         for method, operation in methods.items():
             route = routes[f"/v1/{handle}/{method}"] = _Route(service, handle, method, operation)
-            app.add_route(f"/v1/{handle}/{method}", route.answer, methods=["POST"])
+            app.add_route(f"/v1/{handle}/{method}", route, methods=["POST"])  # type: ignore[arg-type]
+    app.add_middleware(_Shortcut, routes=routes)
     described_by_fastapi = app.openapi
 
     def openapi() -> dict[str, Any]:

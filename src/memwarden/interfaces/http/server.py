@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import ipaddress
 import logging
 import signal
@@ -85,6 +86,7 @@ class CheckedServer(uvicorn.Server):
         for stop in STOP_SIGNALS:
             # uvicorn raises the signal again when it has drained, which would end the process with the store open.
             signal.signal(stop, self.handle_exit)
+        gc.freeze()  # every full collection would go through all that start-up has made, while calls wait
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self.service.is_draining = True

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import functools
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Annotated, TypeVar
 
@@ -13,7 +13,8 @@ from fastapi import Depends, Request
 
 from memwarden.api.store import Store
 from memwarden.interfaces.http import code_flow, limits, oidc
-from memwarden.interfaces.http.cpu_gate import CpuGate
+from memwarden.interfaces.http.cpu_gate import CpuGate, Job
+from memwarden.interfaces.http.heavy_calls import Demand, HeavyCalls
 from memwarden.interfaces.http.rate_limit import RateLimiter
 from memwarden.model.errors import Unavailable
 from memwarden.model.principal import Principal
@@ -35,13 +36,29 @@ class Settings:
     workers: int = 1
 
 
+@dataclass(slots=True)
+class _Payer:
+    token: str | None
+    account: Hashable = None  # once the token has been checked
+
+
+_payer: ContextVar[_Payer] = ContextVar("payer")
+
+
 class Service:
     """Serves a store that its caller opens and closes."""
 
     is_draining = False
     reports_alerts = True  # of several workers, only one does
 
-    def __init__(self, store: Store, settings: Settings | None = None, rate_limiter: RateLimiter | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings | None = None,
+        rate_limiter: RateLimiter | None = None,
+        demand: Demand | None = None,
+    ) -> None:
+        """Workers share the last two. Only on SQLite does a heavy write in one hold up the calls of another."""
         self.store = store
         self.runtime = store._runtime
         self.settings = settings or Settings()
@@ -49,8 +66,9 @@ class Service:
         self._provider = oidc.from_environment()
         self.code_flow = code_flow.from_environment(self._provider)
         self._rate_limiter = rate_limiter or RateLimiter(self.settings.rate_limit)
-        self._threads = ThreadPoolExecutor(limits.WORKER_THREADS, "memwarden-call")
-        self._cpu_gate = CpuGate()
+        on_postgres = self.runtime.storage.backend.needs.postgres
+        self._cpu_gate = CpuGate(HeavyCalls(demand if demand and not on_postgres else Demand.of(1)))
+        self._large_calls = asyncio.Semaphore(limits.LARGE_CALLS)
         self._calls = 0
 
     def authenticate(self, token: str | None) -> Principal:
@@ -77,7 +95,9 @@ class Service:
         return self._counted(tokens.Bearer(principal, principal))
 
     def _counted(self, found: tokens.Bearer) -> tokens.Bearer:
-        self._rate_limiter.spend((found.account.tenant, found.account.id, found.account.subject))
+        self._rate_limiter.spend(account := (found.account.tenant, found.account.id, found.account.subject))
+        if payer := _payer.get(None):
+            payer.account = account
         return found
 
     def check_ready(self) -> None:
@@ -93,24 +113,38 @@ class Service:
         self.runtime.policy()  # which reads the database
         preflight.require_commits(self.runtime.storage)
 
-    async def run(self, work: Callable[..., T], *arguments: object) -> T:
-        """Do blocking work on one of the service's threads."""
+    async def run(self, work: Callable[..., T], *arguments: object, body_bytes: int = 0) -> T:
+        """Do blocking work on one of the service's threads, at the expense of the request's caller."""
         if self._calls >= limits.WORKER_THREADS + limits.WAITING_CALLS:
             raise Unavailable("The service has too many calls waiting. Nothing was done; retry shortly.")
+        payer, is_large = _payer.get(None) or _Payer(None), body_bytes > limits.SMALL_BODY_BYTES
+        job = Job(self._cpu_gate, payer.token, functools.partial(work, *arguments), is_heavy=is_large)
         self._calls += 1
         try:
-            context, loop = contextvars.copy_context(), asyncio.get_running_loop()
-            return await self._cpu_gate.run(lambda: loop.run_in_executor(self._threads, context.run, work, *arguments))
+            if not is_large:
+                return await job.start()
+            async with self._large_calls:
+                return await job.start()
         finally:
             self._calls -= 1
+            cost = max(body_bytes // limits.CALL_BYTES, job.seconds // limits.CALL_SECONDS)
+            if cost > 1 and payer.account:
+                self._rate_limiter.charge(payer.account, cost - 1)
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._cpu_gate.close()
+
+
+def token_in(authorization: str) -> str | None:
+    """Whatever the request's task runs from here on waits in this token's queue."""
+    scheme, _, rest = authorization.partition(" ")
+    token = rest.strip() if scheme.lower() == "bearer" else None
+    _payer.set(_Payer(token))
+    return token
 
 
 def bearer(request: Request) -> str | None:
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else None
+    return token_in(request.headers.get("authorization", ""))
 
 
 async def caller(request: Request) -> Principal:

@@ -27,6 +27,7 @@ from opentelemetry import trace
 from memwarden.api.store import Store
 from memwarden.engine.telemetry import meter
 from memwarden.interfaces.http import limits, problems, server, shared_memory
+from memwarden.interfaces.http.heavy_calls import Demand
 from memwarden.interfaces.http.observing import WORKER_FAILURES
 from memwarden.interfaces.http.rate_limit import RateLimiter
 from memwarden.interfaces.http.service import Service, Settings
@@ -80,7 +81,7 @@ class Supervisor:
         self._open_store, self._settings = open_store, settings
         self._rate_limiter = RateLimiter(settings.rate_limit, shared_memory.ProcessLock())
         self._sheets = [shared_memory.new_sheet() for _ in range(settings.workers + 1)]
-        self._hits = shared_memory.SharedHits()
+        self._hits, self._demand = shared_memory.SharedHits(), Demand.of(settings.workers)
         self._workers: dict[int, _Worker] = {}
         self._listener: socket.socket | None = None
         self._accepted: socket.socket | None = None  # and not yet taken by a worker
@@ -131,7 +132,7 @@ class Supervisor:
         meter.rows = shared_memory.SharedRows(self._sheets, number)
         try:
             with self._open_store() as store:
-                service = Service(store, self._settings, self._rate_limiter)
+                service = Service(store, self._settings, self._rate_limiter, self._demand._replace(worker=number))
                 service.reports_alerts, service.runtime.shown = number == 0, self._hits
                 worker = WorkerServer(service, channel, pulse)
                 worker.take_over_process()

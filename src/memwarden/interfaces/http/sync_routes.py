@@ -39,7 +39,8 @@ def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
 
 def _add(app: FastAPI, service: Service, step: str, asked: type) -> None:
     async def route(request: Request, principal: Caller) -> Response:
-        content = await service.run(_answer, service, bearer(request), step, await request.body())
+        body = await request.body()
+        content = await service.run(_answer, service, bearer(request), step, body, body_bytes=len(body))
         return Response(content, headers={"Cache-Control": "no-store"}, media_type="application/json")
 
     [schema], definitions = msgspec.json.schema_components([asked], ref_template="{name}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import time
 from collections.abc import Iterable
@@ -14,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from memwarden.engine import telemetry
 from memwarden.engine.telemetry import meter
-from memwarden.model.metrics import series
+from memwarden.model.metrics import Series, series
 
 log = logging.getLogger("memwarden.access")
 _METHODS = frozenset(HTTPMethod.__members__)
@@ -56,10 +57,16 @@ class Observed:
             _report(scope["method"], self._route(scope), status, began, span)
 
 
+@functools.cache
+def _series_of(route: str, status: int) -> tuple[Series, Series]:
+    return series("memory_http_request_seconds", route=route), series("memory_http_responses_total", status=str(status))
+
+
 def _report(asked: str, route: str, status: int, began: float, span: trace.Span | None) -> None:
     method = asked if asked in _METHODS else "_OTHER"
-    meter.time(series("memory_http_request_seconds", route=route), began)
-    meter.count(series("memory_http_responses_total", status=str(status)))
+    timing, counter = _series_of(route, status)
+    meter.time(timing, began)
+    meter.count(counter)
     if span is not None:
         span.update_name(f"{method} {route}")
         span.set_attributes({"http.request.method": method, "http.route": route})
