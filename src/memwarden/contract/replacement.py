@@ -21,13 +21,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import regex
-
 from memwarden.contract.decisions import Decision, Refusal, decide, decide_mutate
 from memwarden.model.endings import NO_ENDINGS, Ending, EndingKind, Endings
 from memwarden.model.entry import Value
 from memwarden.model.enums import Classification, Origin, State, Trust
 from memwarden.model.label import Label
+from memwarden.model.patterns import later_unicode
 from memwarden.model.principal import Principal
 from memwarden.model.statement import Statement, comparable
 from memwarden.policy.policy import Action, Policy
@@ -37,7 +36,7 @@ PEOPLE = frozenset((Origin.USER, Origin.OPERATOR))
 # A letter or digit of a script that puts spaces around its words.
 _IN_WORD = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
 _EDGE = rf"(?!(?<={_IN_WORD}){_IN_WORD}|(?<=\d)[.,]\d|(?<=\d[.,])\d)"
-_AT_EDGE = regex.compile(_EDGE, regex.V1)
+_AT_EDGE = later_unicode(f"(?V1){_EDGE}")
 
 
 class Said(NamedTuple):

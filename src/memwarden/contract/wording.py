@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import regex
 import Stemmer
 
 from memwarden.contract.replacement import is_quoted
 from memwarden.model.entry import Value
+from memwarden.model.patterns import later_unicode
 from memwarden.model.statement import comparable
 
 # In a script without spaces, each character counts as a word.
-_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]|[\w--[_\p{Han}\p{Hiragana}\p{Katakana}]]+|\p{S}", regex.V1)
+_WORD = later_unicode(r"(?V1)[\p{Han}\p{Hiragana}\p{Katakana}]|[\w--[_\p{Han}\p{Hiragana}\p{Katakana}]]+|\p{S}")
 # They join a person to a value. None is a value itself, or denies one.
 _ORDINARY = """a an the and as at by for from in into of on to with is are was has have been s now currently recently
     new user he she they his her their i my lives resides based located moved relocated home city works employed

@@ -13,7 +13,6 @@ from memwarden.policy.files import read_bytes
 from memwarden.policy.findings import Unreadable
 from memwarden.policy.gate import CheckedPolicy, require_policy
 from memwarden.policy.policy import Policy
-from memwarden.policy.tools.signing_keys import trust_from
 from memwarden.storage.tables import due_dates, journal, usage
 from memwarden.storage.tenant import TenantDb
 
@@ -113,6 +112,7 @@ class ActivePolicy:
         """Whoever can edit the file must not be able to drop the need to sign it."""
         if in_force.signature_required:
             from memwarden.policy.tools.signing import verify
+            from memwarden.policy.tools.signing_keys import trust_from
 
             verify(self.file, checked.document, trust_from())
 

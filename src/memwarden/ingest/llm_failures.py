@@ -6,17 +6,18 @@ import re
 from typing import NamedTuple
 
 from memwarden.model.errors import NotSetUp, Unavailable
+from memwarden.model.patterns import later
 
-_TOO_LONG = re.compile(
+_TOO_LONG = later(
     r"context[ _](length|size|window)|(prompt|input) is too long|too many tokens|maximum number of tokens", re.I
 )
-_NO_SUCH_MODEL = re.compile(
+_NO_SUCH_MODEL = later(
     r"model_not_found|(unknown|invalid|no such) model|no models? (is |are )?loaded|\bmodel: "
     r"|\bmodel\b.{0,200}?(not found|not exist)",
     re.I,
 )
-_NO_CREDIT = re.compile(r"insufficient[ _](quota|balance|credits)|credit balance", re.I)
-_WRONG_KEY = re.compile(r"(invalid|incorrect|valid)[ _](x-)?api[ _-]key|api key not valid", re.I)
+_NO_CREDIT = later(r"insufficient[ _](quota|balance|credits)|credit balance", re.I)
+_WRONG_KEY = later(r"(invalid|incorrect|valid)[ _](x-)?api[ _-]key|api key not valid", re.I)
 
 CONTEXT_ADVICE = "Load the model with a context of at least 16,000 tokens."
 

@@ -7,6 +7,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from memwarden.model.patterns import later
+
 MASK = "[redacted]"
 Span = tuple[int, int]
 
@@ -14,10 +16,10 @@ _PHONE_DIGITS = 7  # from this many on, digits match however they are grouped
 _PART_CHARS = 3  # the shortest word of a name that is masked by itself in an officer's notes
 _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ı": "i", "ħ": "h", "æ": "ae", "œ": "oe"})
 # Latin, Greek and Cyrillic accents, and Hebrew and Arabic points. In other scripts a mark is part of the spelling.
-_ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f]")
+_ACCENTS = later("[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f]")
 # Thai, Lao, Burmese, Khmer, Korean, Japanese and Chinese do not set a name off with spaces.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1100-\u11ff\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
-_IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
+_IS_UNSPACED = later(f"[{_UNSPACED}]")
 
 
 class _Folding(dict[int, str]):
@@ -52,12 +54,12 @@ def contains(name: str, typed: str) -> bool:
 
 def _pattern(words: Sequence[str]) -> re.Pattern[str]:
     joined = "".join(words)
-    if (joined.isdecimal() and len(joined) >= _PHONE_DIGITS) or all(map(_IS_UNSPACED, joined)):
+    if (joined.isdecimal() and len(joined) >= _PHONE_DIGITS) or all(map(_IS_UNSPACED.match, joined)):
         body = " *".join(map(re.escape, joined))
     else:
         body = " +".join(map(re.escape, words))
-    before = "" if _IS_UNSPACED(joined[0]) else f"(?<![^ {_UNSPACED}])"
-    return re.compile(before + body + ("" if _IS_UNSPACED(joined[-1]) else f"(?![^ {_UNSPACED}])"))
+    before = "" if _IS_UNSPACED.match(joined[0]) else f"(?<![^ {_UNSPACED}])"
+    return re.compile(before + body + ("" if _IS_UNSPACED.match(joined[-1]) else f"(?![^ {_UNSPACED}])"))
 
 
 class Names:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import math
 import os
@@ -133,6 +132,8 @@ def mention(unknown: object) -> str:
 def known_fields(given: Iterable[object], allowed: Collection[str], field: str) -> None:
     for unknown in given:
         if unknown not in allowed:
+            import difflib
+
             close = difflib.get_close_matches(str(unknown)[:64], list(allowed), n=1)
             hint = f"Did you mean '{close[0]}'?" if close else f"Use: {', '.join(allowed)}."
             raise InvalidInput(f"{field}: unknown name {mention(unknown)}. {hint}")

@@ -7,23 +7,24 @@ from collections.abc import Iterator
 
 from memwarden.model import limits
 from memwarden.model.pacing import give_way
+from memwarden.model.patterns import later
 from memwarden.retrieval.tokens import estimate_tokens as estimate_tokens
 
 Span = tuple[int, int]
 
 # Common tokenizers keep most words whole, and cut anything unusual into short pieces.
-_ASCII_PIECE = re.compile(r"[A-Za-z]?[a-z]?[aeiouy][a-z]{0,2}|[a-z]{2}|[\x00-\x1f!-\x7f]| (?= )")
+_ASCII_PIECE = later(r"[A-Za-z]?[a-z]?[aeiouy][a-z]{0,2}|[a-z]{2}|[\x00-\x1f!-\x7f]| (?= )")
 _LONGEST_PIECE = 5
-_UUID = re.compile(r"[0-9a-f]{8}-(?:[0-9a-f]{4}-){3}[0-9a-f]{12}")
-_PLAIN_WORD = re.compile(r"(?<!\S)[A-Za-z]+(?![^\s.,;:!?])")
+_UUID = later(r"[0-9a-f]{8}-(?:[0-9a-f]{4}-){3}[0-9a-f]{12}")
+_PLAIN_WORD = later(r"(?<!\S)[A-Za-z]+(?![^\s.,;:!?])")
 # Words that English text is seldom without, and that other languages seldom have.
 _ENGLISH = frozenset("the and of you your that this with for it my she her his they have are from not what".split())  # noqa: SIM905
 _WORDS_PER_ENGLISH_WORD = 20
-_BLOCK = re.compile(
+_BLOCK = later(
     r"^[ \t]{0,8}(`{3,}|~{3,}).*?(?:\n[ \t]{0,8}\1[`~]*[ \t\r]*$|\Z)|(?:^[ \t]{0,8}\|[^\n]*(?:\n|\Z))+",
     re.MULTILINE | re.DOTALL,
 )
-_SENTENCE_END = re.compile(
+_SENTENCE_END = later(
     r"""(?=[.!?…。！？।؟\n])(?:  # spares most characters the rest
         (?<!\b[A-Z])(?<!\b[DMJS]r)(?<!\bMs)(?<!\bMrs)(?<!\bSt)(?<!\bvs)(?<!\be\.g)(?<!\bi\.e)(?<!^\d)(?<!^\d\d)
         [.!?…]["'”’)\]]{0,3}(?=\s)
@@ -31,7 +32,7 @@ _SENTENCE_END = re.compile(
       | \n(?=[ \t\r]{0,16}(?:\n|[-*+\#>][ \#]|\d{1,4}[.)][ ]|[^\s:]{1,30}:[ ])))""",
     re.VERBOSE | re.MULTILINE,
 )
-_CHUNK = re.compile(r"\S{1,40}")
+_CHUNK = later(r"\S{1,40}")
 
 
 def _surcharge(line: str) -> int:

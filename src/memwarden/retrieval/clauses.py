@@ -8,6 +8,8 @@ from __future__ import annotations
 import re
 from itertools import pairwise
 
+from memwarden.model.patterns import later
+
 # Words of one kind share what is learned about any of them.
 _KINDS = {
     "I": "i we",
@@ -67,8 +69,8 @@ _KIND_OF = {word: kind for kind, words in _KINDS.items() for word in words.split
 _ASKING = frozenset(("WH", "BE", "WAS", "DO", "HAVE", "MAY", "can", "will", "would", "did", "any"))
 _WORDS_READ = 7
 _TELLING = frozenset(("HARM", "NOW", "ALWAYS", "LONG", "KEEN", "LIKE"))  # wherever in a clause they stand
-_ENDING = re.compile(r"(?:ing|ed|ist|ian|er|s)$")
-_MEDICAL = re.compile(r"..(?:itis|osis|emia|phobi[ac]|pril|olol|statin|cillin|mycin|azole|pam|[xt][aei]tine|[aiu]rin)$")
+_ENDING = later(r"(?:ing|ed|ist|ian|er|s)$")
+_MEDICAL = later(r"..(?:itis|osis|emia|phobi[ac]|pril|olol|statin|cillin|mycin|azole|pam|[xt][aei]tine|[aiu]rin)$")
 _FILLERS = frozenset(
     """really just very quite pretty also still actually btw fyi ok okay oh well hey um honestly basically literally
     totally absolutely definitely kinda super tbh lol yeah anyway finally strongly much such even""".split()  # noqa: SIM905
@@ -87,12 +89,10 @@ _SHORT_FORMS = [
         (r"\b(it|that|what|there|here|he|she|name)'?s\b", r"\1 is"),
     )
 ]
-_QUOTED = re.compile(r'["“][^"”]*["”]|`[^`]*`')
-_SUPPOSED = re.compile(r"\b(?:if|whether|unless|imagine|pretend|^suppose|let'?s say)\b[^,;]*")
-_BREAK = re.compile(
-    r"[,;:()–—]| - |\.{2,}|\b(?:but|so(?! much)|because|cos|cause|(?:and|as|since)(?= (?:i|we|my)\b))\b"
-)
-_WORD = re.compile(r"[^\W_]+")
+_QUOTED = later(r'["“][^"”]*["”]|`[^`]*`')
+_SUPPOSED = later(r"\b(?:if|whether|unless|imagine|pretend|^suppose|let'?s say)\b[^,;]*")
+_BREAK = later(r"[,;:()–—]| - |\.{2,}|\b(?:but|so(?! much)|because|cos|cause|(?:and|as|since)(?= (?:i|we|my)\b))\b")
+_WORD = later(r"[^\W_]+")
 
 
 def _kind(word: str) -> str:

@@ -12,6 +12,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from memwarden.model.patterns import later
 from memwarden.retrieval import date_words
 
 _Meaning = tuple[tuple[str, int], ...]
@@ -39,12 +40,12 @@ _REACH_CHARS = 10  # in a script without spaces
 
 _PUNCTUATION = string.punctuation.replace("_", "") + "\t\n\r\v\f"
 _PLAIN = bytes.maketrans((_PUNCTUATION + string.digits).encode(), b" " * len(_PUNCTUATION) + b"0" * 10)
-_WIDE_PUNCTUATION = re.compile("[\xa0¡«»¿\u2000-\u206f\ud800-\udfff]")
+_WIDE_PUNCTUATION = later("[\xa0¡«»¿\u2000-\u206f\ud800-\udfff]")
 _NARROW = {"’": "'", "–": "-", "\xa0": " ", "\u202f": " "}
 _DIGITS = r"\d{4}([-/.])\d\d?\1\d\d?(?!\d)|\d\d?([-/.])\d\d?\2\d{4}(?!\d)|\d{4}-\d\d(?![\d-])"
-_PIECE = re.compile(rf"(?=\S)(?:[^\W\d]++(?:'(?!s\b)|\w*+)|{_DIGITS}|\d+(?:[:.]\d+)+|\w+|'s\b|\S)")
-_ORDINAL = re.compile(r"(\d\d?)(?:st|nd|rd|th|er|e|º|ª|o)|([qh])([1-4])")
-_EAST_ASIAN_TRIGGER = re.compile(
+_PIECE = later(rf"(?=\S)(?:[^\W\d]++(?:'(?!s\b)|\w*+)|{_DIGITS}|\d+(?:[:.]\d+)+|\w+|'s\b|\S)")
+_ORDINAL = later(r"(\d\d?)(?:st|nd|rd|th|er|e|º|ª|o)|([qh])([1-4])")
+_EAST_ASIAN_TRIGGER = later(
     "[年月日天周週期拜季今昨晚春夏秋冬년월일주달늘밤해봄틀흘칠]|きのう|あした|おととい|あさって|어제|그제|그저께|모레|여름|가을|겨울|[분반]기|하루"
 )
 _NUMERALS = dict(zip("〇零一二两兩三四五六七八九", (0, 0, 1, 2, 2, 2, 3, 4, 5, 6, 7, 8, 9), strict=True))

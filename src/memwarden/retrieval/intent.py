@@ -5,6 +5,7 @@ The cues are English, with the commonest of a few other languages. A query that 
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Mapping
 from datetime import datetime
@@ -33,13 +34,9 @@ _FOR_ADVICE = re.compile(
 _FOR_A_QUESTION = re.compile(r"\b(?:ask(?:s|ed|ing)?|questions?|summar(?:y|i[sz]e)|recap|(?:bring|brought) up)\b")
 _OF_THE_PAST = re.compile(r"\bdid\b|\b(?:wh\w+|how)(?: \w+){0,3}? (?:was|were)\b")  # "What did she suggest?"
 # A query that has no other words beside its date only names a time.
-_ANY_EVENT = frozenset(
-    keywords.query_terms(
-        """happened go going went get got anything events talk say said discuss tell planned scheduled see summarise
-        summarize recap passiert war ist pasó qué que hice passé s'est
-        发生了什么事情 我做了什么 干了什么 哪些 有什么安排"""
-    )
-)
+_ANY_EVENT = """happened go going went get got anything events talk say said discuss tell planned scheduled see summarise
+    summarize recap passiert war ist pasó qué que hice passé s'est
+    发生了什么事情 我做了什么 干了什么 哪些 有什么安排"""
 _OTHER_TERMS = 1  # with no more than so many, the words of a relative date would outweigh them
 _RELATIVE_DATE_WEIGHT = 0.1
 
@@ -64,12 +61,17 @@ class Query(NamedTuple):
     reranked: Mapping[int, float] | None = None  # the reranker's logits, by the entry's `seq`
 
 
+@functools.cache
+def _any_event() -> frozenset[bytes]:
+    return frozenset(keywords.query_terms(_ANY_EVENT))
+
+
 def read(prompt: str, asked_at: datetime) -> Query:
     text = queries.focus(prompt.strip())
     terms, lower, mentions = keywords.query_terms(text), text.lower().replace("’", "'"), dates.mentions(text)
     rest = dates.without_dates(text) if mentions else text
     other_terms = keywords.query_terms(rest) if mentions else terms
-    topics = sum(weight == 1 and term not in _ANY_EVENT for term, weight in other_terms.items())
+    topics = sum(weight == 1 and term not in _any_event() for term, weight in other_terms.items() if mentions)
     about_assistant = bool(_ABOUT_ASSISTANT.search(lower))
     intent = Intent(
         about_self=bool(_ABOUT_SELF.search(lower)),

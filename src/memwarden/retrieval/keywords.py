@@ -6,15 +6,14 @@ A term is a 64-bit hash, kept only inside encrypted index records and in memory.
 from __future__ import annotations
 
 import functools
-import re
 import threading
 import unicodedata
 from hashlib import blake2b
 
-import regex
 import Stemmer
 
 from memwarden.model import limits
+from memwarden.model.patterns import later, later_unicode
 
 # Stored in each index record; raise it when the terms of a text change. A change only adds terms, so that a query
 # finds an older record as it did until that is rebuilt.
@@ -38,10 +37,10 @@ _CACHED_WORDS = 65_536
 _NAME_CHARS = 80
 _NAME_CHARS_PER_WORD = 3  # at least, on average
 
-_ASCII_TOKEN = re.compile(r"[A-Za-z0-9]+(?:[-_./:@'][A-Za-z0-9]+)*(?:\+\+|#)?")
-_ASCII_JOINER = re.compile(r"[-_./:@'+#]+")
+_ASCII_TOKEN = later(r"[A-Za-z0-9]+(?:[-_./:@'][A-Za-z0-9]+)*(?:\+\+|#)?")
+_ASCII_JOINER = later(r"[-_./:@'+#]+")
 # Where a word begins inside a name: quota|Limit, HTTP|Server and utf8|Decode, but not in URLs.
-_HUMP = regex.compile(r"(?<=\p{Ll}\d*)(?=\p{Lu})|(?<=[\p{Lu}\d])(?=\p{Lu}\p{Ll}{2})")
+_HUMP = later_unicode(r"(?<=\p{Ll}\d*)(?=\p{Lu})|(?<=[\p{Lu}\d])(?=\p{Lu}\p{Ll}{2})")
 # Letters that Unicode does not take apart, as people type them on a keyboard that lacks them.
 _PLAIN_LETTERS = str.maketrans(
     dict(zip("łøđðıħŧŋəɨʉё", "loddihtneiuе", strict=True)) | {"æ": "ae", "œ": "oe", "þ": "th"}
@@ -55,13 +54,11 @@ _UNSPACED = (
 )
 _WORD = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{''.join(_UNSPACED)}]]+"
 _RUN = "|".join(rf"[[{script}]--\p{{P}}]+" for script in _UNSPACED)
-_TOKEN = regex.compile(
-    rf"(?P<run>{_RUN})|{_WORD}(?:[-_./:@']{_WORD})*(?:\+\+|#)?|\p{{Extended_Pictographic}}", regex.V1
-)
+_TOKEN = later_unicode(rf"(?V1)(?P<run>{_RUN})|{_WORD}(?:[-_./:@']{_WORD})*(?:\+\+|#)?|\p{{Extended_Pictographic}}")
 # Invisible characters, and the accents and vowel points that people often leave out when they type.
-_OPTIONAL = regex.compile(r"[\p{Cf}\ufe00-\ufe0f\u0640]|(?<=[\p{Latin}\p{Greek}\p{Arabic}\p{Hebrew}])\p{Mn}+")
-_HAN_OR_HANGUL = regex.compile(r"[\p{Han}\p{Hangul}]")
-_HIRAGANA = regex.compile(r"\p{Hiragana}")
+_OPTIONAL = later_unicode(r"[\p{Cf}\ufe00-\ufe0f\u0640]|(?<=[\p{Latin}\p{Greek}\p{Arabic}\p{Hebrew}])\p{Mn}+")
+_HAN_OR_HANGUL = later_unicode(r"[\p{Han}\p{Hangul}]")
+_HIRAGANA = later_unicode(r"\p{Hiragana}")
 
 _local = threading.local()  # a stemmer may not be shared between threads
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import string
 from collections.abc import Callable
 
-import regex
+from memwarden.model.patterns import later_unicode
 
 MISFIT = "to be in English, which alone the embedder reads; set MEMWARDEN_MODEL=multilingual, then `memwarden reindex`"
 
@@ -13,9 +13,9 @@ _SAMPLE_CHARS = 400
 _LEAST_WORDS = 4
 _LEAST_FOREIGN = 3
 _PIECES_PER_WORD = 2.25
-_WORD = regex.compile(r"""(?<![^\s"“„«¿¡(])\p{L}[\p{L}\p{M}'’]*(?=[.,;:!?"”»)]*(?:\s|$))""")
-_LATIN = regex.compile(r"\p{Latin}+")
-_OTHER_LETTER = regex.compile(r"[\p{L}--\p{Latin}]", regex.V1)
+_WORD = later_unicode(r"""(?<![^\s"“„«¿¡(])\p{L}[\p{L}\p{M}'’]*(?=[.,;:!?"”»)]*(?:\s|$))""")
+_LATIN = later_unicode(r"\p{Latin}+")
+_OTHER_LETTER = later_unicode(r"(?V1)[\p{L}--\p{Latin}]")
 _LETTERS_PER_WORD = 3  # between an ideograph, which is a word, and an alphabet
 # Function words of English alone, and of German, Dutch, the Romance and Nordic languages, Finnish and Indonesian alone.
 _ENGLISH = frozenset(

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import os
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -53,7 +54,9 @@ def _onnx(weights: Path) -> Callable[[list[int]], NDArray[np.float32]]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(weights.read_bytes(), options, providers=["CPUExecutionProvider"])
+    # From a path it loads sooner, but the runtime cannot take every name.
+    source = str(weights) if str(weights).isascii() else weights.read_bytes()
+    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     inputs = [given.name for given in session.get_inputs()]
 
     def states(ids: list[int]) -> NDArray[np.float32]:
@@ -71,6 +74,20 @@ def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "memwarden-model", lower)
 
 
+def _meanwhile(load: Callable[[], Tokenizer]) -> Future[Tokenizer]:
+    """Not in a pool, which takes no work once the main thread has ended."""
+    future = Future[Tokenizer]()
+
+    def run() -> None:
+        try:
+            future.set_result(load())
+        except BaseException as error:  # noqa: BLE001 - raised by `result`
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="memwarden-tokenizer", daemon=False).start()
+    return future
+
+
 class LocalModel:
     """A sentence model with mean pooling. Its files are a tokenizer and either an ONNX graph or a BERT's two."""
 
@@ -79,8 +96,9 @@ class LocalModel:
         is_onnx = len(model) == 1
         own_name = f"{'onnx' if is_onnx else 'bert'}-{hashlib.sha256(''.join(checksums).encode()).hexdigest()[:16]}"
         self.name = _NAMES.get(tuple(checksums), own_name)
-        self._tokenizer = Tokenizer(tokenizer)
+        loading = _meanwhile(lambda: Tokenizer(tokenizer))  # mostly outside Python's lock
         self._states = _onnx(*model) if is_onnx else Bert(*model).states
+        self._tokenizer = loading.result()
         self._threads = min(os.cpu_count() or 1, 8) if is_onnx else 1  # NumPy has threads of its own
         self.dimensions = len(self.embed_query("probe"))
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from memwarden.model.patterns import later
 from memwarden.retrieval import keywords
 
 _ORDINARY_SENTENCES = 4
@@ -15,38 +16,38 @@ _SENTENCE_CHARS = 400
 _EDGE_SENTENCES = 3  # a question may be followed by thanks, or follow a greeting
 _TITLE_CHARS = 200
 
-_TAG = re.compile(r"<(/?)([A-Za-z][\w:-]{0,60})(?:\s[^<>]{0,400})?>")
-_QUESTION_TAG = re.compile(r"(?:user[-_]?)?(?:query|question|request|prompt|message|input)|task|user", re.IGNORECASE)
-_CLIENT_TAG = re.compile(r".*[-_].*|context|metadata|system|memories|memory|attachments?|instructions", re.IGNORECASE)
-_FENCED_JSON = re.compile(r"^(?:[^\n]{1,100}:[ \t]*\n)?```(?:json)?[ \t]*\n\s{0,20}[{\[][^`]*```", re.MULTILINE)
-_BARE_JSON = re.compile(r'^(?:[^\n{]{1,100}:\s{1,3})?\{\s{0,20}"(?:[^{}]|\{[^{}]*\})*\}[ \t]*$', re.MULTILINE)
-_METADATA = re.compile(r'metadata|untrusted|"(?:sender|chat|channel|message|conversation)\w{0,12}"', re.IGNORECASE)
+_TAG = later(r"<(/?)([A-Za-z][\w:-]{0,60})(?:\s[^<>]{0,400})?>")
+_QUESTION_TAG = later(r"(?:user[-_]?)?(?:query|question|request|prompt|message|input)|task|user", re.IGNORECASE)
+_CLIENT_TAG = later(r".*[-_].*|context|metadata|system|memories|memory|attachments?|instructions", re.IGNORECASE)
+_FENCED_JSON = later(r"^(?:[^\n]{1,100}:[ \t]*\n)?```(?:json)?[ \t]*\n\s{0,20}[{\[][^`]*```", re.MULTILINE)
+_BARE_JSON = later(r'^(?:[^\n{]{1,100}:\s{1,3})?\{\s{0,20}"(?:[^{}]|\{[^{}]*\})*\}[ \t]*$', re.MULTILINE)
+_METADATA = later(r'metadata|untrusted|"(?:sender|chat|channel|message|conversation)\w{0,12}"', re.IGNORECASE)
 _CHANNELS = "telegram|whatsapp|slack|discord|signal|imessage|teams|matrix|feishu|wechat|webchat|sms|irc"
 _IN_HEADER = rf"\d:\d\d|\d{{4}}-\d\d-\d\d[T ]\d|\b(?:{_CHANNELS})\b|\b(?:\w*id|from|sender|channel|attached|user) ?[:=]"
 _HEADER = rf"\[(?=[^\]\n]{{0,200}}?(?:{_IN_HEADER}))[^\]\n]{{1,300}}\](?!\()"
 _SENDER = r"(?:[^\s:?]{1,40}(?: [^\s:?]{1,40}){0,2}: |<[^<>\n]{1,40}> )"
-_LEADING_HEADERS = re.compile(rf"\A(?:{_HEADER}:?\s*){{1,8}}{_SENDER}?", re.IGNORECASE)
-_HEADER_LINE = re.compile(rf"^(?:System: {_HEADER}.*|{_HEADER}[ \t]*)$", re.IGNORECASE | re.MULTILINE)
-_REQUEST_LABEL = re.compile(r"^\[?(?:current|latest) (?:user )?(?:request|message)\b[^\n:\]]{0,30}[:\]]", re.I | re.M)
+_LEADING_HEADERS = later(rf"\A(?:{_HEADER}:?\s*){{1,8}}{_SENDER}?", re.IGNORECASE)
+_HEADER_LINE = later(rf"^(?:System: {_HEADER}.*|{_HEADER}[ \t]*)$", re.IGNORECASE | re.MULTILINE)
+_REQUEST_LABEL = later(r"^\[?(?:current|latest) (?:user )?(?:request|message)\b[^\n:\]]{0,30}[:\]]", re.I | re.M)
 
-_SENTENCE_END = re.compile(r"(?<=[.!?؟])(?<!\b[A-Z][a-z]\.)(?<!\b[A-Za-z]\.)(?<!Mrs\.)\s+|(?<=[。！？])\s*|\n\s*")
-_QUESTION_MARK = re.compile(r"[?？؟][\s\"'”)!]{0,4}$")
-_REQUEST = re.compile(
+_SENTENCE_END = later(r"(?<=[.!?؟])(?<!\b[A-Z][a-z]\.)(?<!\b[A-Za-z]\.)(?<!Mrs\.)\s+|(?<=[。！？])\s*|\n\s*")
+_QUESTION_MARK = later(r"[?？؟][\s\"'”)!]{0,4}$")
+_REQUEST = later(
     r"(?:(?:anyway|so|also|now|ok|okay|and|but|btw|by the way|please)\W{1,3}){0,3}"
     r"(?:(?:who|what|when|where|which|why|how)(?:'s| \w+)|(?:can|could|would|do|did) (?:you|i|we)"
     r"|(?:tell|remind|help|give|show) me|recommend|suggest|summari[sz]e|explain|please|i (?:need|want|wonder))\b"
     r"|请|請|帮我|告诉我",
     re.IGNORECASE,
 )
-_CHANGE_OF_TOPIC = re.compile(r"(?:anyway|by the way|btw|unrelated|separately|on another note)\b", re.IGNORECASE)
-_REFERS_BACK = re.compile(r"\b(?:it|this|that|these|those|they|them|he|she|him|her|one|any|above|below)\b", re.I)
+_CHANGE_OF_TOPIC = later(r"(?:anyway|by the way|btw|unrelated|separately|on another note)\b", re.IGNORECASE)
+_REFERS_BACK = later(r"\b(?:it|this|that|these|those|they|them|he|she|him|her|one|any|above|below)\b", re.I)
 _NO_TOPIC = frozenset(
     keywords.query_terms(
         """hi hello hey thanks please help think thoughts ideas advice suggest suggestions recommend explain tell know
         need want try next now going wrong happening missing mean make sense right ok okay brief short"""
     )
 )
-_NOTE_FILE = re.compile(r"([^/\\:]+)\.(?:md|markdown|mdx|txt|pdf)$", re.IGNORECASE)
+_NOTE_FILE = later(r"([^/\\:]+)\.(?:md|markdown|mdx|txt|pdf)$", re.IGNORECASE)
 
 
 def _without_tags(text: str) -> str:

@@ -7,20 +7,20 @@ states something in the first person, and bit 9 that its embedder cannot read it
 from __future__ import annotations
 
 import math
-import re
 
 import numpy as np
 
+from memwarden.model.patterns import later
 from memwarden.retrieval import keywords
 
 _TIME_WORDS = """yesterday today tonight tomorrow ago recently last next week weekend month year monday tuesday
     wednesday thursday friday saturday sunday january february april june july august september october november
     december"""
 _TIME_TERMS = frozenset(memoryview(keywords.text_terms(_TIME_WORDS)).cast("q"))
-_SENTENCE_END = re.compile(r"[.!?](?=\s|$)|[。！？؟]")
+_SENTENCE_END = later(r"[.!?](?=\s|$)|[。！？؟]")
 # I, my, we and our. A wish or a request is in the first person too, and tells nothing. The pattern begins with a set
 # of characters, which the engine finds faster than the edge of a word.
-_FIRST_PERSON = re.compile(
+_FIRST_PERSON = later(
     r"[IiMmWwOo我](?<!\w[^我])"
     r"(?:(?<=我)|(?:(?<=[Ii])|y(?<=[Mm]y)|e(?<=[Ww]e)|ur(?<=[Oo]ur))\b"
     r"(?! was wondering| wonder| need| want| would|['’]d))"

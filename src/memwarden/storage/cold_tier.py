@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from pathlib import Path
 
@@ -48,6 +47,8 @@ class ColdTier:
 
         with file_errors("write to the archive"):
             if isinstance(self.folder, S3Path):
+                from concurrent.futures import ThreadPoolExecutor
+
                 with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
                     list(pool.map(put_one, bodies))
             else:

@@ -51,21 +51,16 @@ def test_a_line_that_the_shortcut_takes_means_the_same_to_typer(name, monkeypatc
 
 
 def test_as_a_process_it_answers_refuses_and_explains_and_loads_only_what_it_needs(project):
-    script = (
-        "import atexit, sys; from memwarden.interfaces.cli.main import main; "
-        "atexit.register(lambda: print(*sys.modules, file=sys.stderr)); main()"
-    )
-
     def run(*words):
         settings = os.environ | {"MEMWARDEN_MODEL": "none"}
-        command = [sys.executable, "-c", script, "-C", project, *words]
+        command = [sys.executable, "-X", "importtime", "-m", "memwarden", "-C", project, *words]
         return subprocess.run(command, env=settings, capture_output=True, text=True, check=False)
 
     assert run("remember", "Keeps bees.", "--subject", "dana").returncode == 0
     answered = run("recall", "bees", "--subject", "dana", "--json")
     assert json.loads(answered.stdout)["hits"][0]["entry"]["text"] == "Keeps bees."
     needless = {"pydantic", "ssl", "memwarden.screens.scan", "memwarden.engine.writer"}
-    assert not needless.intersection(answered.stderr.split())
+    assert (needless | {"numpy"}).intersection(answered.stderr.split()) == {"numpy"}
     refused = run("recall", "bees", "--subject", "dana", "--role", "nobody", "--json")
     assert (refused.returncode, json.loads(refused.stdout)["error"]) == (1, "Denied")
     misused = run("recall", "bees", "--subject", "dana", "--shared")

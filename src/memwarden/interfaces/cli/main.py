@@ -14,11 +14,14 @@ from memwarden.model.errors import InvalidInput
 
 
 def _run(arguments: list[str]) -> None:
-    if not shortcut.run(arguments):
-        from memwarden.interfaces.cli import commands
+    if shortcut.run(arguments):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)  # the store is closed, and an orderly exit would only take the modules and the model apart
+    from memwarden.interfaces.cli import commands
 
-        commands.keep_only_the_command(arguments)
-        commands.app(prog_name="memwarden")
+    commands.keep_only_the_command(arguments)
+    commands.app(prog_name="memwarden")
 
 
 def _open_closed_streams() -> None:
