@@ -34,8 +34,8 @@ _FOR_ADVICE = re.compile(
 _FOR_A_QUESTION = re.compile(r"\b(?:ask(?:s|ed|ing)?|questions?|summar(?:y|i[sz]e)|recap|(?:bring|brought) up)\b")
 _OF_THE_PAST = re.compile(r"\bdid\b|\b(?:wh\w+|how)(?: \w+){0,3}? (?:was|were)\b")  # "What did she suggest?"
 # A query that has no other words beside its date only names a time.
-_ANY_EVENT = """happened go going went get got anything events talk say said discuss tell planned scheduled see summarise
-    summarize recap passiert war ist pasó qué que hice passé s'est
+_ANY_EVENT = """happened go going went get got anything events talk say said discuss tell planned scheduled see
+    summarise summarize recap passiert war ist pasó qué que hice passé s'est
     发生了什么事情 我做了什么 干了什么 哪些 有什么安排"""
 _OTHER_TERMS = 1  # with no more than so many, the words of a relative date would outweigh them
 _RELATIVE_DATE_WEIGHT = 0.1
