@@ -169,7 +169,7 @@ class Candidates:
 
     @functools.cached_property
     def _inverse_norms(self) -> Scores:
-        return self._of_passages(lambda p: p.inverse_norm)
+        return self._of_passages(lambda p: p.vectors.inverse_norms)
 
     @functools.cached_property
     def _spans(self) -> NDArray[np.int32]:
@@ -208,7 +208,7 @@ class Candidates:
         """Between the query and each visible passage."""
         if query is None:
             return np.zeros(self._passages, np.float32)
-        cosines = _joined([part.partition.dots(query, part.passages) for part in self._parts])
+        cosines = _joined([part.partition.vectors.dots(query, part.passages) for part in self._parts])
         cosines *= self._inverse_norms
         cosines *= max(float(simsimd.dot(query[0], query[0])), 1) ** -0.5  # type: ignore[arg-type]
         return cosines

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -43,15 +43,22 @@ class CodedColumn(Generic[Value]):
     def codes(self) -> Positions:
         return self._codes.values
 
-    def _code(self, value: Value | None) -> int:
+    def code_of(self, value: Value | None) -> int:
         code = self._code_of.get(value)
         if code is None:
             code = self._code_of[value] = len(self.distinct)
             self.distinct.append(value)
         return code
 
-    def extend(self, values: Iterable[Value | None]) -> None:
-        self._codes.extend([self._code(value) for value in values])
+    def extend(self, values: Sequence[Value | None]) -> None:
+        codes = {value: self.code_of(value) for value in dict.fromkeys(values)}
+        if len(codes) == 1:
+            self._codes.extend(np.full(len(values), codes[values[0]]))
+        else:
+            self._codes.extend(list(map(codes.__getitem__, values)))
+
+    def extend_by_codes(self, codes: Sequence[int]) -> None:
+        self._codes.extend(codes)
 
     def table(self, test: Callable[[Value | None], bool]) -> Mask:
         """The test's answer for each code."""

@@ -9,7 +9,7 @@ import numpy as np
 from memwarden.retrieval import text_features
 from memwarden.retrieval.candidates import Candidates
 from memwarden.retrieval.columns import Mask, Scores
-from memwarden.retrieval.partition import Voice
+from memwarden.retrieval.label_facts import Voice
 
 LONG_TERMS = 40  # an agent's text without a conversation is taken for a reply if it is longer
 

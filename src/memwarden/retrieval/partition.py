@@ -6,33 +6,28 @@ Rows are only added. An entry that changes is marked dead, and added again if it
 from __future__ import annotations
 
 import itertools
-import os
-from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from enum import IntEnum
+import operator
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import simsimd
 from numpy.typing import NDArray
 
-from memwarden.contract.profile import may_state_standing
-from memwarden.contract.replacement import PEOPLE
 from memwarden.model.endings import endings_of
-from memwarden.model.enums import Origin, State, Subject
+from memwarden.model.enums import State, Subject
 from memwarden.model.errors import IntegrityError
 from memwarden.model.label import Label
-from memwarden.model.limits import MIB
 from memwarden.model.statement import Topic
 from memwarden.model.times import DAY, NEVER, to_datetime
 from memwarden.policy.policy import Policy
-from memwarden.retrieval import dates, index_record, text_features
+from memwarden.retrieval import dates, index_record, label_facts, text_features
 from memwarden.retrieval.claims import Claims, node_of
-from memwarden.retrieval.columns import CodedColumn, GrowingArray, Mask, Positions, Scores
+from memwarden.retrieval.columns import CodedColumn, GrowingArray, Mask
 from memwarden.retrieval.index_record import IndexRecord
-from memwarden.retrieval.keywords import TERM_BYTES
+from memwarden.retrieval.label_facts import Voice
 from memwarden.retrieval.postings import Postings
 from memwarden.retrieval.profile_facts import UNREAD, ProfileColumn
+from memwarden.retrieval.vectors import Vectors
 from memwarden.storage.tables import deferred, entries
 from memwarden.storage.tables.entries import EncryptedEntry, Row
 from memwarden.storage.tables.expiry import expiry_of
@@ -44,24 +39,16 @@ _BYTES_PER_POSITION = 150
 _MOST_TERMS = 10_000
 _LEAST_VARIETY = 0.67  # ordinary text repeats fewer than a third of its keywords
 _BYTES_EMPTY = 8_192
-_BYTES_PER_THREAD = 16 * MIB  # of vectors; less than this is not worth a thread
-_MOST_THREADS = 4
+_INDEXED = (State.ACTIVE.value, State.CANDIDATE.value)
+_stated = operator.attrgetter("subject", "class_id", "classification", "origin", "trust", "scope", "state")
+_row_numbers = operator.attrgetter("seq", "change", "at", "created_at", "expires_at", "pinned")
+_item_numbers = operator.attrgetter("fingerprint", "features")
 _versions = itertools.count()
 
 
-class Voice(IntEnum):
-    """Whose words an entry is, for ranking."""
-
-    OTHER = 0
-    PERSON = 1
-    AGENT = 2
-    ASSISTANT = 3  # an agent, with a speaker that says so
-
-
-def _voice(label: Label, item: IndexRecord) -> Voice:
-    if item.claim or label.origin is not Origin.AGENT:
-        return Voice.PERSON if label.origin in PEOPLE and not item.claim else Voice.OTHER
-    return Voice.ASSISTANT if (item.speaker or "").lower() == "assistant" else Voice.AGENT
+def _numbers(rows: Iterable[tuple[int, ...]], count: int) -> NDArray[np.int64]:
+    """Rows of whole numbers, as columns."""
+    return np.fromiter(itertools.chain.from_iterable(rows), np.int64).reshape(count, -1).T
 
 
 class Partition:
@@ -77,7 +64,9 @@ class Partition:
         self.dead = 0
         self.promotions = 0  # rows that came back with more trust than their origin gives
         self._unscrubbed = False
-        self._labels: dict[tuple[object, ...], Label] = {}
+        self._label_codes: dict[tuple[object, ...], int] = {}
+        self._by_label = GrowingArray(label_facts.FACTS)
+        self._by_label.extend(np.zeros(1, label_facts.FACTS))  # for code 0, which no entry has
         self._row_bytes = _BYTES_EMPTY
         self._positions: dict[bytes, int] = {}
         self._located = 0  # how many rows that table covers
@@ -114,8 +103,7 @@ class Partition:
         self.span = GrowingArray(np.int32, 2)
         self.length = GrowingArray(np.int32)
         self.variety = GrowingArray(np.float32)  # 1, or less for a passage that is stuffed with repeats
-        self.vectors = GrowingArray(np.int8, self._dimensions)
-        self.inverse_norm = GrowingArray(np.float32)
+        self.vectors = Vectors(self._dimensions)
         self.postings = Postings()
 
     def __len__(self) -> int:
@@ -124,6 +112,7 @@ class Partition:
     @property
     def nbytes(self) -> int:
         size = self._row_bytes + _BYTES_PER_POSITION * self._located + self.profile.nbytes
+        size += self._mentioned.values.nbytes + self.vectors.nbytes
         return size + sum([kept.nbytes for kept in (*self.decided.values(), *self.searched)])
 
     def id_at(self, position: int) -> str:
@@ -150,109 +139,119 @@ class Partition:
 
     def with_fingerprint(self, fingerprint: int, subject: Subject) -> list[str]:
         """The ids of the entries that repeat one another, whoever may see them."""
-        same = (self.fingerprint.values == _repeat_key(fingerprint, subject)) & self.alive.values
+        same = (self.fingerprint.values == fingerprint ^ hash(subject)) & self.alive.values
         return [self.id_at(position) for position in np.flatnonzero(same).tolist()]
 
     def add(self, db: TenantDb, found: Sequence[EncryptedEntry]) -> None:
         """Decrypt the rows' index records and append them. A row that fails its checks is listed in `damaged`."""
-        opened: list[tuple[Row, Label, IndexRecord]] = []
+        rows, codes, items = [], [], []
         for encrypted in found:
-            row, label = encrypted.row, None
-            if row.state not in (State.ACTIVE, State.CANDIDATE) and entries.has_valid_mac(db, row):
+            row, code = encrypted.row, 0
+            if row.state not in _INDEXED and entries.has_valid_mac(db, row):
                 continue
             try:
-                label = self._label(db, row)
-                opened.append((row, label, index_record.decode(entries.decrypt_part(db, encrypted, "material"))))
+                code = self._label(db, row)
+                items.append(index_record.decode(entries.decrypt_part(db, encrypted, "material")))
             except IntegrityError:
-                self.damaged[row.id] = label
+                self.damaged[row.id] = self.label.distinct[code]
+            else:
+                rows.append(row)
+                codes.append(code)
         self._changed()
-        if opened:
-            self._append(db, *zip(*opened, strict=True))
+        if rows:
+            self._append(db, rows, codes, items)
 
     def _changed(self) -> None:
         self.version = next(_versions)
         self.searched.clear()
 
-    def _label(self, db: TenantDb, row: Row) -> Label:
-        stated = (row.subject, row.class_id, row.classification, row.origin, row.trust, row.scope, row.state)
-        key = (*stated, row.superseded_by is None)
-        label = self._labels.get(key)
-        if label is None:
-            label = self._labels[key] = entries.unverified_label(db, row, NEVER)
-        return label
+    def _label(self, db: TenantDb, row: Row) -> int:
+        """The code of the label that the row states."""
+        key = _stated(row), row.superseded_by is None
+        code = self._label_codes.get(key)
+        if code is None:
+            label = entries.unverified_label(db, row, NEVER)
+            if (code := self.label.code_of(label)) == len(self._by_label.values):
+                self._by_label.extend([label_facts.of(label, self.policy)])
+            self._label_codes[key] = code
+        return code
 
-    def _append(self, db: TenantDb, rows: Sequence[Row], labels: Sequence[Label], items: Sequence[IndexRecord]) -> None:
-        first_entry, first_passage = len(self), len(self.owner.values)
-        counts = np.array([len(item.passages) for item in items])
-        usable = [self.model is not None and item.embedder == self.model for item in items]
+    def _append(self, db: TenantDb, rows: list[Row], codes: list[int], items: list[IndexRecord]) -> None:
+        first, count = len(self), len(rows)
+        self.label.extend_by_codes(codes)
+        facts = self._by_label.values.take(self.label.codes[first:])
+        seq, change, at, created_at, expires_at, pinned = _numbers(map(_row_numbers, rows), count)
+        fingerprint, features = _numbers(map(_item_numbers, items), count)
         self.ids.extend([row.id for row in rows])
-        self.alive.extend(np.ones(len(rows)))
-        self.embedded.extend(usable)
-        self.deferred.extend([bool(row.marks and deferred.mark_of(row)) for row in rows])
-        self.seq.extend([row.seq for row in rows])
-        self.at.extend([row.at for row in rows])
-        self.day.extend(self.at.values[first_entry:] // DAY)
-        self.expires_at.extend([expiry_of(db, self.policy, row) for row in rows])
-        self.fingerprint.extend(
-            [_repeat_key(i.fingerprint, label.subject) for i, label in zip(items, labels, strict=True)]
-        )
-        self.features.extend([item.features & text_features.KNOWN for item in items])
-        self.voice.extend([_voice(label, item) for label, item in zip(labels, items, strict=True)])
-        self.terms.extend([min(len(item.terms) // TERM_BYTES, _MOST_TERMS) for item in items])
-        if mentioned := [
-            (position, *period)
-            for position, (row, item) in enumerate(zip(rows, items, strict=True), first_entry)
-            for mention in item.mentions
-            for period in dates.periods(mention, to_datetime(row.at))
-        ]:
+        self.alive.extend(np.ones(count, np.bool_))
+        self.embedded.extend([item.embedder == self.model for item in items] if self.model else [False] * count)
+        self.deferred.extend([row.marks is not None and bool(deferred.mark_of(row)) for row in rows])
+        self.seq.extend(seq)
+        self.at.extend(at)
+        self.day.extend(at // DAY)
+        expires_at = np.minimum(expires_at, created_at + np.minimum(facts["lifetime"], NEVER - created_at))
+        for place in (facts["lifetime"] == label_facts.DEPENDS).nonzero()[0].tolist():
+            expires_at[place] = expiry_of(db, self.policy, rows[place])
+        self.expires_at.extend(expires_at)
+        self.fingerprint.extend(fingerprint ^ facts["subject"])
+        self.features.extend(features & text_features.KNOWN)
+        self.trust.extend(facts["trust"])
+        self.pinned.extend(pinned)
+        self.promotions += int(np.count_nonzero((change > seq) & facts["is_promoted"]))
+        self.kind.extend([row.kind for row in rows])
+        self.source.extend([row.source for row in rows])
+        self.thread.extend([(row.subject, row.conversation) if row.conversation else None for row in rows])
+        self.speaker.extend(speakers := [item.speaker or None for item in items])
+        self.tags.extend([item.tags for item in items])
+        self.metadata.extend(metadata := [item.metadata for item in items])
+
+        voice, is_turn = facts["voice"], (self.thread.codes[first:] | self.speaker.codes[first:]) > 0
+        for speaker in set(speakers):
+            if speaker and speaker.lower() == "assistant":
+                theirs = self.speaker.codes[first:] == self.speaker.code_of(speaker)
+                voice[theirs & (voice == Voice.AGENT.value)] = Voice.ASSISTANT
+        may_be_profiled = np.where(is_turn, facts["turn_may_stand"], facts["note_may_stand"]) | (pinned != 0)
+        for place, said in [(place, item.claim) for place, item in enumerate(items) if item.claim]:
+            voice[place], may_be_profiled[place] = Voice.OTHER, True
+            subject = self.label.distinct[codes[place]].subject  # type: ignore[union-attr]
+            endings = endings_of(rows[place].marks)
+            self.claims.add(first + place, subject, said, items[place].fingerprint, endings, self.policy)
+            self._row_bytes += _BYTES_PER_CLAIM
+        self.voice.extend(voice)
+        self.profile.weight.extend(may_be_profiled * UNREAD)
+        self._row_bytes += _BYTES_PER_ENTRY * count + sum(map(len, metadata))
+        self._append_mentions(first, rows, items)
+        self._append_passages(first, items)
+
+    def _append_mentions(self, first: int, rows: list[Row], items: list[IndexRecord]) -> None:
+        said = [
+            (place, (mention, rows[place].at // DAY)) for place, item in enumerate(items) for mention in item.mentions
+        ]
+        periods = {key: dates.periods(key[0], to_datetime(key[1] * DAY)) for key in {key for _, key in said}}
+        if mentioned := [(first + place, *period) for place, key in said for period in periods[key]]:
             self._mentioned.extend(mentioned)
-        self.trust.extend([label.trust.rank for label in labels])
-        self.pinned.extend([row.pinned for row in rows])
-        self.profile.weight.extend(
-            [UNREAD * self._may_be_profiled(*entry) for entry in zip(rows, labels, items, strict=True)]
-        )
-        self.promotions += sum(
-            row.change > row.seq and label.trust > self.policy.first_trust[label.origin]
-            for row, label in zip(rows, labels, strict=True)
-        )
-        self.first_passage.extend(first_passage + np.cumsum(counts) - counts)
-        self.label.extend(labels)
-        self.kind.extend(row.kind for row in rows)
-        self.source.extend(row.source for row in rows)
-        self.thread.extend((row.subject, row.conversation) if row.conversation else None for row in rows)
-        self.speaker.extend(item.speaker for item in items)
-        self.tags.extend(item.tags for item in items)
-        self.metadata.extend(item.metadata for item in items)
-        for position, (row, item, label) in enumerate(zip(rows, items, labels, strict=True), first_entry):
-            if item.claim:
-                self.claims.add(
-                    position, label.subject, item.claim, item.fingerprint, endings_of(row.marks), self.policy
-                )
 
-        passages = np.array([passage for item in items for passage in item.passages])
-        self.owner.extend(np.repeat(np.arange(first_entry, first_entry + len(rows)), counts))
-        self.span.extend(passages[:, :2])
-        self.length.extend(passages[:, 2])
+    def _append_passages(self, first: int, items: list[IndexRecord]) -> None:
+        first_passage, nested = len(self.owner.values), [item.passages for item in items]
+        counts = np.fromiter(map(len, nested), np.intp, len(items))
+        starts, count = counts.cumsum() - counts, sum(map(len, nested))
+        passages = _numbers(itertools.chain.from_iterable(nested), count)
+        lengths = passages[2]
+        self.first_passage.extend(first_passage + starts)
+        self.terms.extend(np.minimum(np.add.reduceat(lengths, starts), _MOST_TERMS))
+        self.owner.extend(np.arange(first, first + len(items)).repeat(counts))
+        self.span.extend(passages[:2].T)
+        self.length.extend(lengths)
         distinct = self.postings.add(
-            np.frombuffer(b"".join(item.terms for item in items), "<u8"),
-            np.repeat(np.arange(first_passage, first_passage + len(passages), dtype=np.int32), passages[:, 2]),
+            np.frombuffer(b"".join([item.terms for item in items]), "<u8"),
+            np.arange(first_passage, first_passage + count, dtype=np.int32).repeat(lengths),
         )
-        counted = np.bincount(distinct - first_passage, minlength=len(passages))
-        self.variety.extend(np.minimum(np.maximum(counted, 1) / np.maximum(passages[:, 2], 1) / _LEAST_VARIETY, 1) ** 2)
-        if self._dimensions:
-            packed = b"".join(
-                item.vectors if fits else bytes(self._dimensions * len(item.passages))
-                for item, fits in zip(items, usable, strict=True)
-            )
-            vectors = np.frombuffer(packed, np.int8).reshape(-1, self._dimensions)
-            self.vectors.extend(vectors)
-            self.inverse_norm.extend(_inverse_norms(vectors))
-        self._row_bytes += _BYTES_PER_ENTRY * len(rows) + self._dimensions * len(passages) + 24 * len(mentioned)
-        self._row_bytes += 12 * len(distinct) + sum(len(i.metadata) + _BYTES_PER_CLAIM * bool(i.claim) for i in items)
-
-    def _may_be_profiled(self, row: Row, label: Label, item: IndexRecord) -> bool:
-        is_turn = bool(row.conversation or item.speaker)
-        return bool(row.pinned or item.claim) or may_state_standing(self.policy, label, is_turn=is_turn)
+        counted = np.bincount(distinct - first_passage, minlength=count)
+        self.variety.extend(np.minimum(np.maximum(counted, 1) / np.maximum(lengths, 1) / _LEAST_VARIETY, 1) ** 2)
+        if size := self._dimensions:
+            own = [item.vectors if item.embedder == self.model else bytes(size * len(item.passages)) for item in items]
+            self.vectors.extend(np.frombuffer(b"".join(own), np.int8).reshape(-1, size))
+        self._row_bytes += 12 * len(distinct)
 
     def remove(self, ids: Sequence[str], seqs: Sequence[int]) -> None:
         for entry_id in ids:
@@ -284,37 +283,7 @@ class Partition:
         self._mentioned.values[dead[self._mentioned.values[:, 0]], 1:] = 0
         self.fingerprint.values[dead] = self.features.values[dead] = self.terms.values[dead] = 0
         if self._dimensions:
-            self.vectors.values[dead_passages] = 0
+            self.vectors.scrub(dead_passages)
         for column in (self.speaker, self.tags, self.metadata):
             column.scrub(dead)
         self._unscrubbed = False
-
-    def dots(self, query: NDArray[np.int8], passages: Positions | slice) -> Scores:
-        """The exact dot product of the query and each given passage. No other vector affects it."""
-        vectors = self.vectors.values
-        if isinstance(passages, slice):
-            return _dots(query, vectors)
-        if 4 * len(passages) < len(vectors):
-            return _dots(query, vectors.take(passages, axis=0))
-        return _dots(query, vectors).take(passages)
-
-
-def _repeat_key(fingerprint: int, subject: Subject) -> int:
-    return hash((fingerprint, subject))
-
-
-def _scan(query: NDArray[np.int8], vectors: NDArray[np.int8]) -> Scores:
-    return np.asarray(simsimd.cdist(query, vectors, "dot", out_dtype="float32"))[0]  # type: ignore[no-any-return]
-
-
-def _dots(query: NDArray[np.int8], vectors: NDArray[np.int8]) -> Scores:
-    threads = vectors.nbytes // _BYTES_PER_THREAD
-    if threads < 2 or (threads := min(threads, os.cpu_count() or 1, _MOST_THREADS)) < 2:
-        return _scan(query, vectors)
-    with ThreadPoolExecutor(threads) as pool:  # SimSIMD's own threads do not survive a fork
-        return np.concatenate(list(pool.map(_scan, itertools.repeat(query), np.array_split(vectors, threads))))
-
-
-def _inverse_norms(vectors: NDArray[np.int8]) -> Scores:
-    squares = np.einsum("ij,ij->i", vectors, vectors, dtype=np.int32)
-    return np.asarray(1 / np.sqrt(np.maximum(squares, 1)), np.float32)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import AGENT, NO_SCREENS, agent, heartbeat, limits, new_project, open_store, texts
 
 from memwarden import ANY, SHARED, Store
-from memwarden.retrieval import partition
+from memwarden.retrieval import vectors
 from memwarden.retrieval.chunking import estimate_tokens
 
 pytestmark = pytest.mark.both_databases
@@ -196,8 +196,8 @@ def test_an_index_kept_up_step_by_step_or_evicted_answers_like_a_fresh_one(proje
 def test_a_scan_that_threads_share_answers_like_one_that_they_do_not(memory, embedder, monkeypatch):
     memory.remember_many({"text": f"tea {'cake ' * (n % 7)}{n}", "subject": "dana"} for n in range(41))
     alone = memory.recall("tea cake 7", subject="dana", limit=50).hits
-    monkeypatch.setattr(partition, "_BYTES_PER_THREAD", 10 * embedder.dimensions)
-    monkeypatch.setattr(partition.os, "cpu_count", lambda: 3)
+    monkeypatch.setattr(vectors, "_BYTES_PER_THREAD", 10 * embedder.dimensions)
+    monkeypatch.setattr(vectors.os, "cpu_count", lambda: 3)
     assert (memory.recall("tea cake 7", subject="dana", limit=50).hits, len(alone)) == (alone, 41)
 
 
