@@ -7,6 +7,7 @@ from selection import by_run
 from support import AGENT, Clock, Words, agent, new_project, open_store, sql, texts
 
 from memwarden import ANY, SHARED, NotFound
+from memwarden.retrieval import preselection
 
 pytestmark = pytest.mark.both_databases
 
@@ -75,9 +76,20 @@ def all_that_is_shown(memory, names, queries):
     return [ID.sub(lambda match: names.get(match[0], "answer"), text) for text in shown]
 
 
+@pytest.mark.sqlite_only
+def test_hidden_entries_change_no_preselection(tmp_path_factory, monkeypatch):
+    """The limits of a very large scope are lowered, so that what is preselected decides the answers."""
+    for name, value in {"EXACT_UP_TO": 6, "_ENTRIES": 2, "_ENTRIES_PER_HIT": 0, "_LARGEST_SHARE": 0.9}.items():
+        monkeypatch.setattr(preselection, name, value)
+    compare_generated(tmp_path_factory, by_run(quick=4, full=6, long=100))
+
+
 def test_a_store_with_hidden_entries_answers_like_one_that_never_had_them(tmp_path_factory, backend):
     examples = by_run(quick=4, full=20, long=300) if backend == "sqlite" else by_run(quick=3, full=3, long=50)
+    compare_generated(tmp_path_factory, examples)
 
+
+def compare_generated(tmp_path_factory, examples):
     @settings(max_examples=examples, phases=[Phase.generate])
     @given(
         st.lists(st.tuples(rows, st.none() | st.sampled_from(list(HIDDEN_BY))), min_size=8, max_size=30),

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -44,23 +44,38 @@ def _rows(column: NDArray[Any], rows: Positions | slice) -> NDArray[Any]:
     return column if isinstance(rows, slice) else column.take(rows, axis=0)
 
 
-class _Visible:
-    """The entries and passages of one partition that its mask lets through."""
+def _passages_of(firsts: Positions, total: int, entries: Positions) -> Positions:
+    """All passages of the entries, given where each entry's passages begin and how many there are in all."""
+    starts = firsts.take(entries)
+    counts = np.where(entries + 1 < len(firsts), firsts.take(entries + 1, mode="clip"), total) - starts
+    return np.asarray((starts - counts.cumsum() + counts).repeat(counts) + np.arange(counts.sum()))
 
-    def __init__(self, partition: Partition, mask: Mask, first_passage: int) -> None:
+
+class _Visible:
+    """The entries of one partition at some sorted positions, and their passages."""
+
+    def __init__(self, partition: Partition, positions: Positions, first_passage: int) -> None:
         self._partition = weakref.ref(partition)  # which keeps this, and must be freed as soon as it is dropped
-        self.mask = mask
-        self.positions = mask.nonzero()[0]
-        self.entries: Positions | slice = slice(None) if len(self.positions) == len(mask) else self.positions
-        owner = partition.owner.values
-        same = len(owner) == len(mask) or isinstance(self.entries, slice)
-        self.passages = self.entries if same else mask.take(owner).nonzero()[0]
-        self.first_passage, self.last_passage = first_passage, first_passage + len(owner)
-        self._places: Positions | None = None  # of each passage among all visible ones; -1 if it is hidden
-        if not isinstance(self.passages, slice):
-            self.last_passage = first_passage + len(self.passages)
-            self._places = np.full(len(owner), -1)
-            self._places[self.passages] = np.arange(first_passage, self.last_passage)
+        self.positions, passages = positions, len(partition.owner.values)
+        self.entries: Positions | slice = slice(None) if len(positions) == len(partition) else positions
+        self.passages = self.entries
+        if passages > len(partition) > len(positions):
+            self.passages = _passages_of(partition.first_passage.values, passages, positions)
+        self.first_passage = first_passage
+        self.last_passage = first_passage + (passages if isinstance(self.passages, slice) else len(self.passages))
+
+    @functools.cached_property
+    def mask(self) -> Mask:
+        mask = np.zeros(len(self.partition), np.bool_)
+        mask[self.entries] = True
+        return mask
+
+    @functools.cached_property
+    def _places(self) -> Positions:
+        """Of each passage among all visible ones; -1 if it is hidden."""
+        places = np.full(len(self.partition.owner.values), -1)
+        places[self.passages] = np.arange(self.first_passage, self.last_passage)
+        return places
 
     @property
     def partition(self) -> Partition:
@@ -68,7 +83,7 @@ class _Visible:
 
     def matches(self, terms: Terms) -> Matches:
         found = self.partition.postings.find(terms)
-        if self._places is None:
+        if isinstance(self.passages, slice):
             return Matches(found.term, found.passage + self.first_passage) if self.first_passage else found
         places = self._places.take(found.passage)
         keep = places >= 0
@@ -78,42 +93,46 @@ class _Visible:
 def candidates_of(masked: list[tuple[Partition, Mask]]) -> Candidates:
     """Searches share them for as long as the partitions and the masks stay the same."""
     if not masked:
-        return Candidates(masked)
+        return Candidates([])
     known: list[Candidates] = masked[0][0].searched
     for place, candidates in enumerate(known):
         if candidates.are_of(masked):
             candidates.is_reused = True
             known.insert(0, known.pop(place))
             return candidates
-    known[:] = Candidates(masked), *known[: _VIEWS_KEPT - 1]
-    return known[0]
+    candidates = Candidates([(partition, mask.nonzero()[0]) for partition, mask in masked])
+    candidates.made_from = [(partition.version, mask) for partition, mask in masked]
+    known[:] = candidates, *known[: _VIEWS_KEPT - 1]
+    return candidates
 
 
 class Candidates:
     """Its arrays, and those that `kept` returns, serve later searches too and must not be written to."""
 
-    def __init__(self, masked: list[tuple[Partition, Mask]]) -> None:
-        self._made_from = [(partition.version, mask) for partition, mask in masked]
+    def __init__(self, placed: Iterable[tuple[Partition, Positions]], total: int | None = None) -> None:
+        """`total` is how many entries the search may return, if these are only some of them."""
+        self.made_from: list[tuple[int, Mask]] = []  # each partition's version and mask
         self._parts: list[_Visible] = []
-        self._passages = 0
-        for partition, mask in masked:
-            if mask.any():
-                self._parts.append(part := _Visible(partition, mask, self._passages))
-                self._passages = part.last_passage
+        self.passages = 0
+        for partition, positions in placed:
+            if len(positions):
+                self._parts.append(part := _Visible(partition, positions, self.passages))
+                self.passages = part.last_passage
         self.size = sum(len(part.positions) for part in self._parts)
+        self.total = total or self.size
         self.has_claims = any(part.partition.claims.at for part in self._parts)
         self.nbytes = _BYTES_EMPTY + _BYTES_PER_PASSAGE * sum(len(part.partition.owner.values) for part in self._parts)
         self.is_reused = False  # until then, a table that only speeds up later searches is not worth making
         self._kept: dict[object, tuple[object, Any]] = {}
         self._starts: Positions | None = None  # where each entry's passages begin, if any has several
-        if self._passages > self.size:
+        if self.passages > self.size:
             firsts = _joined([np.diff(p.partition.owner.values[p.passages], prepend=-1) > 0 for p in self._parts])
             self._starts, self._owner = firsts.nonzero()[0], firsts.cumsum() - 1
 
     def are_of(self, masked: list[tuple[Partition, Mask]]) -> bool:
-        if len(masked) != len(self._made_from):
+        if len(masked) != len(self.made_from):
             return False
-        for (partition, mask), (version, own) in zip(masked, self._made_from, strict=False):
+        for (partition, mask), (version, own) in zip(masked, self.made_from, strict=False):
             if partition.version != version or (mask is not own and not np.array_equal(mask, own)):
                 return False
         return True
@@ -124,6 +143,10 @@ class Candidates:
         if known is None or known[0] != given:
             known = self._kept[make] = given, make(self, *given)
         return known[1]
+
+    def keep(self, make: Callable[..., T], made: T) -> None:
+        """Have `kept(make)` return this."""
+        self._kept[make] = (), made
 
     @property
     def partitions(self) -> list[Partition]:
@@ -197,9 +220,9 @@ class Candidates:
         found = [part.matches(terms) for part in self._parts]
         term, passage = found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))
         counted = zip(np.bincount(term, minlength=len(terms)).tolist(), weights.values(), strict=True)
-        idf = [math.log((self._passages + 1) / (count + 0.5)) * weight for count, weight in counted]
+        idf = [math.log((self.passages + 1) / (count + 0.5)) * weight for count, weight in counted]
         full_match = sum(idf)
-        shares, scores = np.array([own / full_match for own in idf], np.float32), np.zeros(self._passages, np.float32)
+        shares, scores = np.array([own / full_match for own in idf], np.float32), np.zeros(self.passages, np.float32)
         np.add.at(scores, passage, shares.take(term))
         scores *= self.kept(Candidates._gains, k1, b)
         return scores, Keywords(term, passage if self._starts is None else self._owner.take(passage), shares)
@@ -207,11 +230,24 @@ class Candidates:
     def cosines(self, query: NDArray[np.int8] | None) -> Scores:
         """Between the query and each visible passage."""
         if query is None:
-            return np.zeros(self._passages, np.float32)
+            return np.zeros(self.passages, np.float32)
         cosines = _joined([part.partition.vectors.dots(query, part.passages) for part in self._parts])
         cosines *= self._inverse_norms
         cosines *= max(float(simsimd.dot(query[0], query[0])), 1) ** -0.5  # type: ignore[arg-type]
         return cosines
+
+    def rough_cosines(self, query: NDArray[np.int8]) -> Scores:
+        """Estimates from sign bits alone: each bit that differs stands for an equal share of half a turn."""
+        rough = _joined([part.partition.vectors.differing_signs(query, part.passages) for part in self._parts])
+        rough *= -math.pi / query.size
+        rough += math.pi / 2  # the cosine's tangent at a right angle
+        return rough
+
+    def for_each_passage(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values if self._starts is None else values.take(self._owner)
+
+    def passages_of(self, entries: Positions) -> Positions:
+        return entries if self._starts is None else _passages_of(self._starts, self.passages, entries)
 
     def best_of_passages(self, scores: Scores) -> Scores:
         """Turn passage scores into entry scores: an entry scores as its best passage does."""
@@ -225,7 +261,7 @@ class Candidates:
         has[rows.take(keywords.entry), keywords.term] = True
         return has, rows.take(entries)  # type: ignore[return-value]
 
-    def _by_part(self, entries: Positions) -> Iterator[tuple[Partition, Positions]]:
+    def by_partition(self, entries: Positions) -> Iterator[tuple[Partition, Positions]]:
         """Each partition, and the positions of its own among the sorted entries."""
         offset = 0
         for part in self._parts:
@@ -234,7 +270,7 @@ class Candidates:
             offset += len(part.positions)
 
     def masks_of(self, entries: Positions) -> Iterator[tuple[Partition, Mask]]:
-        for partition, positions in self._by_part(np.sort(entries)):
+        for partition, positions in self.by_partition(np.sort(entries)):
             mask = np.zeros(len(partition), np.bool_)
             mask[positions] = True
             yield partition, mask
@@ -242,7 +278,7 @@ class Candidates:
     def vectors(self, entries: Positions) -> NDArray[np.int8]:
         """Of the first passage of each of the sorted entries."""
         return _joined(
-            [p.vectors.values.take(p.first_passage.values[own], axis=0) for p, own in self._by_part(entries)]
+            [p.vectors.values.take(p.first_passage.values[own], axis=0) for p, own in self.by_partition(entries)]
         )
 
     def locate(self, candidate: int) -> tuple[Partition, int]:
@@ -298,7 +334,7 @@ class Candidates:
         """The span of each entry's passage that scores best."""
         passages = entries
         if (starts := self._starts) is not None:
-            ends = [starts.item(entry + 1) if entry + 1 < self.size else self._passages for entry in entries]
+            ends = [starts.item(entry + 1) if entry + 1 < self.size else self.passages for entry in entries]
             passages = [
                 start + int(scores(slice(start, end)).argmax()) if end - start > 1 else start
                 for start, end in zip(starts.take(entries).tolist(), ends, strict=True)

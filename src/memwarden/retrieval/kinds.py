@@ -8,7 +8,7 @@ import numpy as np
 
 from memwarden.retrieval import text_features
 from memwarden.retrieval.candidates import Candidates
-from memwarden.retrieval.columns import Mask, Scores
+from memwarden.retrieval.columns import Mask, Positions, Scores
 from memwarden.retrieval.label_facts import Voice
 
 LONG_TERMS = 40  # an agent's text without a conversation is taken for a reply if it is longer
@@ -17,7 +17,8 @@ LONG_TERMS = 40  # an agent's text without a conversation is taken for a reply i
 class Kinds:
     """An agent's entry is an assistant's turn only beside a person's. Two speakers of one origin are peers."""
 
-    def __init__(self, candidates: Candidates) -> None:
+    def __init__(self, candidates: Candidates, whole: tuple[Kinds, Positions] | None = None) -> None:
+        """`whole` has the kinds of all candidates and the places of these among them, if these are only some."""
         voice = candidates.gather(lambda p: p.voice)
         self.threads = candidates.threads()
         self.terms = candidates.gather(lambda p: p.terms)
@@ -26,9 +27,11 @@ class Kinds:
         self.is_loose: Mask = self.threads == 0  # in no conversation
         self.is_turn: Mask = ~self.is_loose | (candidates.gather(lambda p: p.speaker.codes) > 0)
         self.is_assistant: Mask = np.zeros(candidates.size, np.bool_)
-        self.in_chat = self.is_assistant  # between a person and an assistant
+        self.in_chat: Mask = self.is_assistant  # between a person and an assistant
         person, agent = voice == Voice.PERSON.value, voice >= Voice.AGENT.value
-        if person.any() and agent.any():
+        if whole:  # a conversation shows what it is only in all of its turns
+            self.in_chat, self.is_assistant = whole[0].in_chat.take(whole[1]), whole[0].is_assistant.take(whole[1])
+        elif person.any() and agent.any():
             has_person, has_agent = np.zeros((2, self.thread_count), np.bool_)
             has_person[self.threads[person]] = has_agent[self.threads[agent]] = True
             has_person[0] = False

@@ -45,7 +45,7 @@ def _shares(_: Candidates, settings: Settings) -> Scores:
 def _chat_shares(candidates: Candidates, settings: Settings) -> Scores:
     """By conversation. A chat keeps to one topic more than peers do, unless it is long or all that there is."""
     turns = np.maximum(np.bincount(candidates.kept(Kinds).threads), 1)
-    shares = np.minimum(settings.one_topic_turns / turns, 1) * (1 - turns / candidates.size)
+    shares = np.minimum(settings.one_topic_turns / turns, 1) * (1 - turns / candidates.total)
     return np.asarray(shares * settings.weights["chat"], np.float32)
 
 

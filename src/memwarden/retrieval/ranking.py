@@ -21,7 +21,7 @@ from memwarden.model.enums import ShownAs, Trust
 from memwarden.model.label import Label
 from memwarden.model.times import DAY
 from memwarden.retrieval import neighbours, speakers, text_features, time_signals
-from memwarden.retrieval.candidates import Candidates
+from memwarden.retrieval.candidates import Candidates, Keywords
 from memwarden.retrieval.chunking import Span
 from memwarden.retrieval.claims import citing
 from memwarden.retrieval.columns import Mask, Positions, Scores
@@ -46,6 +46,21 @@ class Ranked(NamedTuple):
     shown_as: ShownAs = ShownAs.HIT
     partner: tuple[str, ShownAs] | None = None  # the turn that is shown with it
     stays_in_profile: bool = False  # even if it is a hit too
+
+
+class Matched(NamedTuple):
+    """What a query comes to, by the statistics of all candidates."""
+
+    bm25: Scores  # of each passage
+    keywords: Keywords
+    named: Mask | None  # the entries of the speakers whom it names
+    vector: NDArray[np.int8] | None
+
+
+def match(candidates: Candidates, query: Query, settings: Settings) -> Matched:
+    named = speakers.named_in(candidates, query)
+    vector = speakers.without_their_voice(candidates, query, named, settings)
+    return Matched(*candidates.bm25(query.terms, settings.bm25_k1, settings.bm25_b), named, vector)
 
 
 def _graph(candidates: Candidates, relevance: Scores, strong: Positions, settings: Settings) -> Scores:
@@ -89,8 +104,8 @@ def _weight(candidates: Candidates, settings: Settings, name: str) -> Any:
 def _reranked(seq: NDArray[np.int64], logits: Mapping[int, float], settings: Settings) -> Scores:
     """The reranker's lift. It is never negative, so an entry does not gain by not having been reranked."""
     lift, read = np.zeros(len(seq), np.float32), np.isin(seq, list(logits))
-    scaled = np.array([logits[number] for number in seq[read].tolist()]) / settings.reranker_temperature
-    lift[read] = settings.reranker_weight * (1 + np.tanh(scaled / 2)) / 2
+    tempered = np.array([logits[number] for number in seq[read].tolist()]) / settings.reranker_temperature
+    lift[read] = settings.reranker_weight * (1 + np.tanh(tempered / 2)) / 2
     return lift
 
 
@@ -105,6 +120,7 @@ class Scoring:
         self,
         candidates: Candidates,
         query: Query,
+        matched: Matched,
         timeline: Timeline,
         states_standing: Callable[[Positions], Scores],
         now: int,
@@ -112,9 +128,10 @@ class Scoring:
     ) -> None:
         self._candidates, self._query, self._settings = candidates, query, settings
         self._kinds, self._seq = kinds, seq = candidates.kept(Kinds), candidates.seq
-        named, intent = speakers.named_in(candidates, query), query.intent
+        self._bm25, self._keywords, named, vector = matched
+        intent = query.intent
 
-        self._added, relevant = self._matches(named)
+        self._added, relevant = self._matches(vector)
         self.own = own = unboosted = self._added["keyword"] + self._added["vector"]
         self._best = own.item(own.argmax())
         self._favoured: Mask | None = None  # the entries that lifts and boosts apply to, if not all
@@ -128,7 +145,7 @@ class Scoring:
             unboosted += lost
         else:
             unboosted = own.copy()
-        strong = top(own, seq, settings.strong_hits)
+        self.strong = strong = top(own, seq, settings.strong_hits)
 
         self.lifts = self._lifts(relevant, strong, states_standing)
         if candidates.has_claims:
@@ -141,7 +158,7 @@ class Scoring:
         self._unboosted = unboosted
 
         # In whole days, so that a repeated query gets the same scores.
-        self.boosts, factor = candidates.kept(_usual_boosts, now // DAY, intent.about_assistant, settings)
+        self.boosts, factor = candidates.kept(usual_boosts, now // DAY, intent.about_assistant, settings)
         if asked := self._asked_boosts(named):
             self.boosts = asked | self.boosts
             factor = np.maximum(sum(self.boosts.values(), np.float32(1)), 0)
@@ -160,22 +177,21 @@ class Scoring:
     def _if_favoured(self, values: NDArray[Any]) -> NDArray[Any]:
         return values if self._favoured is None else values * self._favoured
 
-    def _matches(self, named: Mask | None) -> tuple[dict[str, Scores], Mask]:
+    def _matches(self, vector: NDArray[np.int8] | None) -> tuple[dict[str, Scores], Mask]:
         """The keyword and vector scores, and which entries either makes relevant.
 
         Both are on absolute scales, so that a small store's noise is not stretched into a match.
         """
-        candidates, query, settings = self._candidates, self._query, self._settings
-        self._bm25, self._keywords = candidates.bm25(query.terms, settings.bm25_k1, settings.bm25_b)
-        self._cosines = candidates.cosines(speakers.without_their_voice(candidates, query, named, settings))
+        candidates, settings = self._candidates, self._settings
+        self._cosines = candidates.cosines(vector)
         cosine = candidates.best_of_passages(self._cosines)
         relevant = cosine >= settings.similarity_floor
         if candidates.variety is not None:
             self._cosines *= candidates.variety
             cosine = candidates.best_of_passages(self._cosines)
-        keyword = _scaled(candidates.best_of_passages(self._bm25), settings.keyword_weight)
-        self._similarity = _scaled(np.maximum(cosine, 0), settings.vector_weight)
-        if query.vector is None:
+        keyword = scaled(candidates.best_of_passages(self._bm25), settings.keyword_weight)
+        self._similarity = scaled(np.maximum(cosine, 0), settings.vector_weight)
+        if vector is None:
             keyword = keyword * settings.keywords_alone
         elif self._kinds.features_seen >= text_features.UNREADABLE:
             unreadable = self._kinds.features >= text_features.UNREADABLE
@@ -272,17 +288,17 @@ class Scoring:
         return ranked
 
 
-def _scaled(scores: Scores, weight: float) -> Scores:
-    return scores if weight == 1 else scores * weight
+def scaled(scores: Scores, weight: Scores | float) -> Scores:
+    return scores if not isinstance(weight, np.ndarray) and weight == 1 else scores * weight
 
 
 def _weak_floor(candidates: Candidates, settings: Settings) -> float:
     """Among more entries, one comes closer by chance."""
-    floors = float(np.interp(math.log10(candidates.size), *settings.weak_floors))
+    floors = float(np.interp(math.log10(candidates.total), *settings.weak_floors))
     return floors * settings.similarity_floor * settings.vector_weight
 
 
-def _usual_boosts(
+def usual_boosts(
     candidates: Candidates, today: int, about_assistant: bool, settings: Settings
 ) -> tuple[dict[str, Scores], Scores]:
     """The boosts that any query gives, and their factor. As they multiply, none makes an irrelevant entry a hit."""

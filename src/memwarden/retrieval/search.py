@@ -10,14 +10,14 @@ import numpy as np
 from memwarden.model import limits
 from memwarden.model.enums import Trust
 from memwarden.model.principal import Principal
-from memwarden.retrieval import turns
-from memwarden.retrieval.candidates import candidates_of
+from memwarden.retrieval import preselection, turns
+from memwarden.retrieval.candidates import Candidates, candidates_of
 from memwarden.retrieval.columns import Mask
 from memwarden.retrieval.filters import Filter
 from memwarden.retrieval.intent import Query
 from memwarden.retrieval.partition import Partition
 from memwarden.retrieval.profile import Examine, Examiner, Profile
-from memwarden.retrieval.ranking import Ranked, Scoring
+from memwarden.retrieval.ranking import Matched, Ranked, Scoring, match
 from memwarden.retrieval.shortlist import Room, ranked_profile, shortlist
 from memwarden.retrieval.timeline import Timeline
 from memwarden.retrieval.visibility import visibility
@@ -90,9 +90,18 @@ def search(
     ranked, profile, weak, inferred = [], [], False, set[str]()
     if candidates.size and (query.text or layout.profile):
         examiner = Examiner(partitions, layout.examine)
-        standing = functools.partial(examiner.states_standing, candidates)
-        scoring = Scoring(candidates, query, timeline, standing, now, settings)
-        chosen = scoring.best(asked.limit)
+
+        def score(these: Candidates, matched: Matched) -> Scoring:
+            standing = functools.partial(examiner.states_standing, these)
+            return Scoring(these, query, matched, timeline, standing, now, settings)
+
+        matched = match(candidates, query, settings)
+        # A profile is ordered by the closeness of all its entries.
+        quick = (
+            None if layout.profile else preselection.rank(candidates, query, matched, score, asked.limit, now, settings)
+        )
+        scoring = quick.scoring if quick else score(candidates, matched)
+        chosen = quick.chosen if quick else scoring.best(asked.limit)
         weak = bool(chosen) and scoring.is_weak
         if layout.profile:
             members = Profile(candidates, timeline, partitions, examiner).members(scoring.closeness, settings)
@@ -104,12 +113,13 @@ def search(
                 narrowed.ids["max_tokens"] = list(map(candidates.id_of, cut[: limits.WITHHELD_IDS_PER_RULE]))
             profile = ranked_profile(candidates, scoring, listed)
             inferred = examiner.inferred(candidates, (member.candidate for member in listed))
-        if layout.with_partners:
-            inferred |= examiner.inferred(candidates, (choice.best for choice in chosen))
         ranked = scoring.explain(chosen)
-        for place, choice in enumerate(chosen if layout.with_partners else ()):
-            if partner := turns.partner(candidates, choice.best):
-                ranked[place] = ranked[place]._replace(partner=partner)
+        if layout.with_partners:
+            best = [quick.entries.item(choice.best) if quick else choice.best for choice in chosen]
+            inferred |= examiner.inferred(candidates, best)
+            for place, hit in enumerate(best):
+                if partner := turns.partner(candidates, hit):
+                    ranked[place] = ranked[place]._replace(partner=partner)
     lacking = candidates.without_vector, candidates.deferred
     return Found(ranked, profile, timeline.outdated, inferred, weak, *lacking, damaged, *withheld, *narrowed)
 

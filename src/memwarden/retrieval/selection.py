@@ -65,6 +65,22 @@ def _among(fingerprints: NDArray[np.int64], wanted: list[int]) -> Positions:
     return near[[fingerprint in exact for fingerprint in fingerprints[near].tolist()]]
 
 
+def _are_unique(candidates: Candidates, entries: Positions) -> bool:
+    """False if that is not known."""
+    if not candidates.is_reused:
+        return False
+    if not len(repeated := candidates.kept(_repeated)):
+        return True
+    own = candidates.fingerprints.take(entries)
+    return not np.count_nonzero(repeated.take(repeated.searchsorted(own), mode="clip") == own)
+
+
+def with_repeats(candidates: Candidates, entries: Positions) -> Positions:
+    if not len(entries) or _are_unique(candidates, entries):
+        return entries
+    return _among(candidates.fingerprints, candidates.fingerprints.take(entries).tolist())
+
+
 class Selector:
     def __init__(self, candidates: Candidates, scores: Scores, own: Scores) -> None:
         self._candidates = candidates
@@ -85,7 +101,7 @@ class Selector:
         seq, trust, fingerprints, scores = self._seq, self._trust, self._fingerprints, self._scores
         running = scores if leaders is None else scores * leaders
         best = top(running, seq, limit)
-        if self._are_unique(best):
+        if _are_unique(self._candidates, best):
             return [
                 Choice(hit, [], score) for hit, score in zip(best.tolist(), scores.take(best).tolist(), strict=True)
             ]
@@ -108,15 +124,6 @@ class Selector:
                     for lead, *rest in map(groups.__getitem__, best_fingerprints)
                 ]
             best = top(running, seq, limit)
-
-    def _are_unique(self, entries: Positions) -> bool:
-        """False if that is not known."""
-        if not self._candidates.is_reused:
-            return False
-        if not len(repeated := self._candidates.kept(_repeated)):
-            return True
-        own = self._fingerprints.take(entries)
-        return not np.count_nonzero(repeated.take(repeated.searchsorted(own), mode="clip") == own)
 
     def _interleaved(self, chosen: list[Choice], trusted: list[Choice]) -> list[Choice]:
         """Break up each run of untrusted hits with the next trusted one, if that scores well enough."""
