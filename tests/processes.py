@@ -54,14 +54,15 @@ def _die_before(fatal_step):
     if os.environ.get(ON_POSTGRES):
         from memwarden.storage.postgres.connection import PostgresConnection
 
-        def command(transaction, sql, seconds, real=PostgresConnection.command):
-            if "READ COMMITTED" in sql:
+        def send(transaction, *arguments, real=PostgresConnection.send, **options):
+            texts = [queued.statement.text for queued in transaction._queue]
+            if any(b"READ COMMITTED" in text for text in texts):
                 transaction.writes = True
-            if hasattr(transaction, "writes") and sql.startswith(("BEGIN", "COMMIT")):
+            if hasattr(transaction, "writes") and any(text.startswith((b"BEGIN", b"COMMIT")) for text in texts):
                 step()
-            real(transaction, sql, seconds)
+            real(transaction, *arguments, **options)
 
-        PostgresConnection.command = command
+        PostgresConnection.send = send
 
 
 def _main(environment, fatal_step, work, arguments):

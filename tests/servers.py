@@ -8,10 +8,11 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 import urllib.request
 import uuid
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
@@ -170,6 +171,83 @@ def cluster():
         second.follow("two", primary, first)
         primary.await_standbys(2)
         yield primary, first, second
+
+
+class PgBouncer(Server):
+    """In transaction mode, with fewer server connections than its clients have, and no prepared statements."""
+
+    def __init__(self, upstream, size=3):
+        pgbouncer = program("pgbouncer")
+        super().__init__()
+        if _AS:
+            shutil.chown(self.folder, "nobody")
+        (self.folder / "users").write_text('"memwarden" ""\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\nmemory = host=127.0.0.1 port={upstream.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = trust\nauth_file = users\npool_mode = transaction\ndefault_pool_size = {size}\n"
+        )
+        self.spawn(pgbouncer, "pgbouncer.ini", **_AS)
+        eventually(lambda: socket.create_connection(("127.0.0.1", self.port)).close() or True, OSError)
+
+    def url(self):
+        return url_of(self)
+
+
+class Relay:
+    """Stands before a PostgreSQL server, and keeps what clients send in each round trip."""
+
+    def __init__(self, upstream):
+        self._upstream, self._listener = upstream.port, socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self.trips = []  # the bytes of each
+        self.latency = 0  # in seconds, added to each
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def url(self):
+        return f"{url_of(self)}?sslmode=disable"
+
+    @contextmanager
+    def counting(self):
+        """Gives a list that has the block's round trips once the block has ended."""
+        start, trips = len(self.trips), []
+        yield trips
+        trips += self.trips[start:]
+
+    def _accept(self):
+        with suppress(OSError):  # closed
+            while True:
+                client, server = self._listener.accept()[0], socket.create_connection(("127.0.0.1", self._upstream))
+                for end in client, server:
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                threading.Thread(target=self._requests, args=(client, server), daemon=True).start()
+                threading.Thread(target=self._answers, args=(server, client), daemon=True).start()
+
+    def _requests(self, client, server):
+        """A client waits after a Sync or a simple query. Its first message has no type."""
+        with suppress(OSError), client, client.makefile("rb") as messages:
+            head, sent = messages.read(4), bytearray()
+            while len(head) >= 4:
+                sent += (message := head + messages.read(int.from_bytes(head[-4:]) - 4))
+                if head[:1] in b"SQ":
+                    self.trips.append(bytes(sent))
+                    sent.clear()
+                    time.sleep(self.latency)
+                server.sendall(message)
+                head = messages.read(5)
+        with suppress(OSError):
+            server.shutdown(socket.SHUT_RDWR)
+
+    def _answers(self, server, client):
+        with suppress(OSError), server:
+            while data := server.recv(1 << 16):
+                client.sendall(data)
+        with suppress(OSError):
+            client.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
 
 
 class Vault(Server):

@@ -195,7 +195,10 @@ def sql(project, statement, *arguments):
 
         statement = re.sub(r"x'([0-9a-f]*)'", r"'\\x\1'::bytea", statement)
         return servers.run_sql(
-            os.environ["MEMWARDEN_DATABASE_URL"], dialect.query(statement), arguments, schema=servers.schema_of(project)
+            os.environ["MEMWARDEN_DATABASE_URL"],
+            dialect.statement(statement).text,
+            arguments,
+            schema=servers.schema_of(project),
         )
     with closing(sqlite3.connect(database(project), isolation_level=None)) as connection:
         return connection.execute(statement, arguments).fetchall()

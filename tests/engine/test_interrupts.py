@@ -139,7 +139,7 @@ def test_a_write_that_is_interrupted_while_it_waits_is_not_made_later(store, mem
 
     def hold_the_writer(connection):
         waiting.set()
-        while not database._jobs:
+        while not database._lane("").jobs:
             time.sleep(0.01)
         time.sleep(0.1)
         signal.pthread_kill(main, signal.SIGUSR1)
@@ -211,9 +211,9 @@ def test_closing_during_calls_lets_each_finish_or_raise_unavailable(project, hom
 def test_closing_just_after_a_commit_leaves_the_write_acknowledged(project, store, memory, monkeypatch):
     database = store._runtime.storage.database
 
-    def write_and_close(*arguments, real=database.write):
+    def write_and_close(*arguments, real=database.write, **options):
         monkeypatch.setattr(database, "write", real)
-        result = real(*arguments)
+        result = real(*arguments, **options)
         promptly(store.close)
         return result
 
@@ -228,7 +228,7 @@ def test_closing_from_within_a_call_as_a_signal_handler_does_hangs_nothing(proje
     closing = []
 
     def clock():  # the store reads it while it holds the writer's lock
-        if closing and store._runtime.storage.database._write_lock.locked():
+        if closing and store._runtime.storage.database._lane("").lock.locked():
             closing.pop()()
         return Clock()()
 

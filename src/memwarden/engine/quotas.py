@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from memwarden.contract.admission import decide_quota
 from memwarden.engine.transaction import Transaction
+from memwarden.storage.database import NO_LIMIT
 from memwarden.storage.tables import usage
 from memwarden.storage.tables.entries import Row
 
@@ -18,19 +19,19 @@ _COLUMNS = {"entries_per_conversation": "conversation", "entries_per_source": "s
 
 def charge(tx: Transaction, rows: Sequence[Row]) -> None:
     """Before the rows are inserted."""
-    for quota in _COLUMNS.keys() & tx.policy.quotas.keys():
-        if tx.db.change + len(rows) <= tx.policy.quotas[quota]:  # each stored entry has moved that counter
-            continue
-        column = _COLUMNS[quota]
-        for value, added in Counter(getattr(row, column) for row in rows).items():
-            if value is None:
-                continue
-            token = value if isinstance(value, bytes) else b""
-            count = usage.stored_count(tx.db, token)
-            if count is None or not decide_quota(tx.policy, quota, count + added).allowed:
-                count = usage.count_entries(tx.db, column, value, tx.now)
-            decide_quota(tx.policy, quota, count + added).require()
-            usage.store_count(tx.db, token, count + added)
+    added = Counter(
+        (quota, value, value if isinstance(value, bytes) else b"")
+        for quota, column in _COLUMNS.items()
+        if tx.db.change + len(rows) > tx.policy.quotas.get(quota, NO_LIMIT)  # each stored entry has moved that counter
+        for row in rows
+        if (value := getattr(row, column)) is not None
+    )
+    counts = usage.stored_counts(tx.db, ((_COLUMNS[own[0]], *own[1:]) for own in added), tx.now) if added else ()
+    for ((quota, value, token), more), stored in zip(added.items(), counts, strict=True):
+        fits = decide_quota(tx.policy, quota, stored + more).allowed
+        count = stored if fits else usage.count_entries(tx.db, _COLUMNS[quota], value, tx.now)
+        decide_quota(tx.policy, quota, count + more).require()
+        usage.store_count(tx.db, token, count + more)
 
 
 def charge_pin(tx: Transaction, row: Row) -> None:

@@ -25,7 +25,7 @@ from memwarden.retrieval.recent_hits import RecentHits
 from memwarden.retrieval.reranker import Reranker
 from memwarden.storage.backend import Needs
 from memwarden.storage.backend_factory import backend_of
-from memwarden.storage.storage import Storage
+from memwarden.storage.storage import Ahead, Storage
 from memwarden.storage.tenant import TenantDb
 
 T = TypeVar("T")
@@ -90,8 +90,10 @@ class Runtime:
             raise type(failure)(*failure.args)
         self.time.handle_rollback(hurried=True)
 
-    def write(self, tenant: str, work: Callable[[TenantDb], T]) -> T:
-        result = self.storage.write(tenant, work)
+    def write(
+        self, tenant: str, work: Callable[[TenantDb], T], ahead: Ahead | None = None, *, alone: bool = False
+    ) -> T:
+        result = self.storage.write(tenant, work, ahead, alone=alone)
         self.commits += 1
         self._unsigned[tenant] = None
         self.served.add(tenant)
@@ -117,7 +119,7 @@ class Runtime:
 
         with self.storage.read(STORE_TENANT) as db:
             failing = canary.failure(db)
-        if failing and (why := self.write(STORE_TENANT, roll_back)):
+        if failing and (why := self.write(STORE_TENANT, roll_back, alone=True)):
             log.warning("The canary policy was rolled back: %s.", why, extra={"alert": "policy_rollback"})
             self.storage.sync_journal()
 

@@ -12,7 +12,9 @@ import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from memwarden.audit import events
@@ -32,14 +34,16 @@ from memwarden.engine.active_policy import Drift
 from memwarden.engine.lease import require_lease
 from memwarden.engine.runtime import Runtime, log
 from memwarden.engine.telemetry import meter
-from memwarden.model import limits
+from memwarden.model import limits, pacing
 from memwarden.model.enums import SHARED, EventName, Subject
-from memwarden.model.errors import Denied, NotFound, PolicyError
+from memwarden.model.errors import Denied, MemwardenError, NotFound, PolicyError
 from memwarden.model.label import STORE_TENANT
 from memwarden.model.metrics import series
 from memwarden.model.principal import Grant, Principal, PrincipalWithGrants, grants_of
 from memwarden.model.times import NEVER
 from memwarden.policy.policy import Action, Policy
+from memwarden.storage.read_ahead import NotRemembered, Offline, QueryList
+from memwarden.storage.storage import Ahead
 from memwarden.storage.tables import holds_and_restrictions, job_state, requests
 from memwarden.storage.tables.entries import Row
 from memwarden.storage.tenant import TenantDb, tenants
@@ -47,6 +51,8 @@ from memwarden.storage.tenant import TenantDb, tenants
 T = TypeVar("T")
 THE_STORE = Principal("memwarden", roles=[])  # for retention and other work that nobody asked for
 _DECIDING = series("policy_decision_seconds")
+# Calls that begin while it is set run it in each of their transactions. It raises if their token has been revoked.
+credential_check: ContextVar[Callable[[Transaction], None] | None] = ContextVar("credential_check", default=None)
 
 
 class EntryNotVisible(Exception):
@@ -144,6 +150,7 @@ class Call:
         self.subject: Subject | None = None
         self.weighs_on_canary = False
         self.hidden_by_canary: set[str] = set()  # entries that the earlier policy would have given it
+        self._check_credential = credential_check.get()
         self._watched = False  # the policy file is compared once a call
 
     def _check_preconditions(self, tx: Transaction) -> None:
@@ -168,7 +175,8 @@ class Call:
 
     def _with_grants(self, db: TenantDb, policy: Policy, now: int) -> Principal:
         """The principal with what reviewers have granted it, and the restrictions that subjects have asked for."""
-        granted = requests.active(db, "granted", now, self.principal.id) if policy.uses_grants else ()
+        is_asked = policy.uses_grants and not isinstance(db.connection, Offline)
+        granted = requests.active(db, "granted", now, self.principal.id) if is_asked else ()
         starts = (
             (Grant(given.class_id, given.subject, given.kind == "break-glass"), given.granted_at or 0)
             for given in granted
@@ -184,21 +192,59 @@ class Call:
 
     def enter(self, db: TenantDb) -> Transaction:
         tx = self._begin(db)
+        if self._check_credential:
+            self._check_credential(tx)
         self._check_preconditions(tx)
         return tx
 
+    def guess(self, prepare: Callable[[Transaction], T], *, finding_nothing: bool = False) -> T | None:
+        """Spare a database server a transaction: run `prepare` on the tenant as it was last seen, with no grants.
+
+        The result is a proposal, which the commit must check. It is None if `prepare` has to ask the database, unless
+        its queries are to find nothing; and if it fails, as only a real transaction may refuse the caller.
+        """
+        db = self.runtime.storage.remembered(self.tenant)
+        if db is None:
+            return None
+        try:
+            tx = self.enter(db)
+            return prepare(replace(tx, db=db.on(QueryList())) if finding_nothing else tx)
+        except (NotRemembered, MemwardenError):
+            return None
+
+    def _read_ahead(self, more: Ahead | None, db: TenantDb) -> None:
+        policy = self.runtime.active_policy.last_known()
+        if not self.is_privileged and (policy is None or policy.uses_grants):
+            requests.active(db, "granted", self.runtime.time.seen, self.principal.id)
+        if more:
+            more(db)
+
     @contextmanager
-    def read(self, tenant: str | None = None) -> Iterator[Transaction]:
-        with self.runtime.storage.read(self.tenant if tenant is None else tenant) as db:
+    def read(self, tenant: str | None = None, ahead: Ahead | None = None) -> Iterator[Transaction]:
+        """`ahead` makes queries that the transaction will make. A server then answers them in its first round trip."""
+        pacing.give_way()
+        tenant = self.tenant if tenant is None else tenant
+        with self.runtime.storage.read(tenant, partial(self._read_ahead, ahead)) as db:
             yield self.enter(db)
 
-    def write(self, work: Callable[[Transaction], T], tenant: str | None = None) -> T:
-        return self.runtime.write(self.tenant if tenant is None else tenant, lambda db: work(self.enter(db)))
+    def write(
+        self,
+        work: Callable[[Transaction], T],
+        tenant: str | None = None,
+        ahead: Ahead | None = None,
+        *,
+        alone: bool = False,
+    ) -> T:
+        """Only a write that runs `alone` may change other tenants. Every other writer waits for it."""
+        tenant = self.tenant if tenant is None else tenant
+        return self.runtime.write(
+            tenant, lambda db: work(self.enter(db)), partial(self._read_ahead, ahead), alone=alone
+        )
 
-    def write_and_sync_journal(self, work: Callable[[Transaction], T]) -> T:
+    def write_and_sync_journal(self, work: Callable[[Transaction], T], *, alone: bool = False) -> T:
         """A write that adds to the journal. Before it returns, the anchor and the keyring copy have the new line."""
         self.runtime.storage.verify_location()
-        result = self.write(work)
+        result = self.write(work, alone=alone)
         safe_at = time.monotonic() + limits.LIST_RECHECK_SECONDS
         self.runtime.storage.sync_journal(strict=True)
         time.sleep(max(0, safe_at - time.monotonic()))  # by then, every open `list` checks its page again

@@ -17,7 +17,8 @@ from memwarden.model.enums import ANY, SHARED, Subject
 from memwarden.model.errors import IntegrityError, InvalidInput
 from memwarden.policy.policy import Policy
 from memwarden.retrieval.partition import Partition
-from memwarden.storage.tables import entries
+from memwarden.storage.database import NO_LIMIT
+from memwarden.storage.tables import entries, preload
 from memwarden.storage.tables.entries import EncryptedEntry
 from memwarden.storage.tables.keyring import Name
 from memwarden.storage.tenant import TenantDb, rollback_detected
@@ -27,6 +28,7 @@ Read = Callable[[str], AbstractContextManager[TenantDb]]  # begins a snapshot of
 
 _CHUNK_ROWS = 1_024
 _DEAD_ROWS_KEPT = 1_024
+_CHANGES_READ_AHEAD = 256
 _ROWS_UNDER_LOCK = 1_000  # a larger partition is built while the tenant's other callers go on
 _may_interrupt = ContextVar("may_interrupt", default=False)
 
@@ -39,9 +41,10 @@ class _NotLoaded(Exception):
         self.subject, self.large, self.policy, self.model = subject, large, policy, model
 
 
-def _chunks(found: Iterable[EncryptedEntry]) -> Iterator[list[EncryptedEntry]]:
+def _chunks(db: TenantDb, found: Iterable[EncryptedEntry]) -> Iterator[list[EncryptedEntry]]:
     rest = iter(found)
     while chunk := list(itertools.islice(rest, _CHUNK_ROWS)):
+        preload.names_of(db, (encrypted.row for encrypted in chunk))
         yield chunk
         if len(chunk) == _CHUNK_ROWS:
             pacing.give_way()
@@ -64,6 +67,7 @@ class TenantIndex:
         self.lock = threading.Lock()
         self.partitions: dict[Subject, Partition] = {}
         self.touched: list[Subject] = []
+        self.written: set[Subject] = set()  # by this process since the last refresh; a hint, changed without the lock
         self._change = 0
         self._removals = 0
         self._loaded: dict[bytes, Subject] = {}  # by pseudonym, as an erased subject's name can no longer be looked up
@@ -72,15 +76,38 @@ class TenantIndex:
         """Apply what any process has written or changed."""
         if db.change < self._change:
             raise rollback_detected("its change counter went backwards while it was open")
-        if (db.change, db.removals) != (self._change, self._removals) and self.partitions:
+        self.written.clear()
+        if (db.change, db.removals) != self.counters and self.partitions:
             try:
                 self._remove(db)
-                self._apply(db, entries.altered_since(db, self._change), replacing=True)
-                self._apply(db, entries.scan(db, "material", ANY, after=self._change), replacing=False)
+                most = _CHANGES_READ_AHEAD if db.change - self._change <= _CHANGES_READ_AHEAD else NO_LIMIT
+                self._apply(db, entries.altered_since(db, self._change, most), replacing=True)
+                self._apply(db, entries.scan(db, "material", ANY, after=self._change, limit=most), replacing=False)
             except BaseException:
                 self.partitions.clear()  # half of an update must not be applied twice
                 raise
         self._change, self._removals = db.change, db.removals
+
+    @property
+    def counters(self) -> tuple[int, int]:
+        """The tenant's changes and removals that it reflects."""
+        return self._change, self._removals
+
+    def read_ahead(self, db: TenantDb) -> None:
+        """The queries of a `refresh` that has little to apply."""
+        if self.partitions:
+            list(entries.altered_since(db, self._change, _CHANGES_READ_AHEAD))
+            list(entries.scan(db, "material", ANY, after=self._change, limit=_CHANGES_READ_AHEAD))
+
+    def loaded(self, db: TenantDb, subject: Subject, policy: Policy, model: str | None) -> list[Partition] | None:
+        """As `load`, but as they are. None if one is missing, or is known to be out of date."""
+        subjects = searched(subject)
+        is_behind = db.change > self._change if subject is ANY else not self.written.isdisjoint(subjects)
+        found = [self.partitions[own] for own in subjects if self.has(own, policy, model)]
+        if is_behind or db.removals != self._removals or len(found) < len(subjects):
+            return None
+        self.touched += subjects
+        return found
 
     def _remove(self, db: TenantDb) -> None:
         removed = db.removed_since(self._removals) if db.removals != self._removals else []
@@ -111,7 +138,7 @@ class TenantIndex:
             del self.partitions[subject]
 
     def _apply(self, db: TenantDb, found: Iterable[EncryptedEntry], *, replacing: bool) -> None:
-        for chunk in _chunks(found):
+        for chunk in _chunks(db, found):
             routed: dict[Subject, list[EncryptedEntry]] = defaultdict(list, {ANY: chunk})
             for encrypted in chunk:
                 try:
@@ -150,7 +177,7 @@ class TenantIndex:
     def build(self, db: TenantDb, subject: Subject, policy: Policy, model: str | None) -> None:
         """In the snapshot of the last `refresh`."""
         partition = Partition(subject, policy, model)
-        for chunk in _chunks(entries.scan(db, "material", subject)):
+        for chunk in _chunks(db, entries.scan(db, "material", subject)):
             partition.add(db, chunk)
         self.partitions[subject] = partition
         if isinstance(subject, str) and (token := db.keyring.find(Name.SUBJECT, subject)):
@@ -192,6 +219,10 @@ class Cache:
     def tenants(self) -> list[str]:
         with self._lock:
             return [tenant for tenant, index in self._tenants.items() if index.partitions]
+
+    def note_written(self, tenant: str, subjects: Iterable[Subject]) -> None:
+        if (index := self._tenants.get(tenant)) and index.partitions:
+            index.written.update(subject for subject in subjects if subject in index.partitions)
 
     @contextmanager
     def tenant(self, tenant: str) -> Iterator[TenantIndex]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from memwarden.policy.declarations import POSTGRES_NAMES
 from memwarden.policy.definitions import KMS_NAMES
 from memwarden.storage.anchor import Anchor, FileAnchor
 from memwarden.storage.cold_tier import ColdTier
-from memwarden.storage.database import Connection, Database
+from memwarden.storage.database import Connection, Database, OnRollback
 from memwarden.storage.files import create_file, is_there, locked, make_folder, sync_folder
 from memwarden.storage.network import needing
 from memwarden.storage.sqlite import SQLite
@@ -91,7 +91,7 @@ class Backend(ABC):
     def exists(self) -> bool: ...
 
     @abstractmethod
-    def open(self, on_rollback: Callable[[], None] = lambda: None) -> Database: ...
+    def open(self, on_rollback: OnRollback = lambda tenant: None) -> Database: ...
 
     @abstractmethod
     def locked(self, name: str = "lock", seconds: float = limits.LOCK_WAIT_SECONDS) -> AbstractContextManager[None]:
@@ -119,7 +119,7 @@ class FileBackend(Backend):
     def exists(self) -> bool:
         return self.path.exists()
 
-    def open(self, on_rollback: Callable[[], None] = lambda: None) -> SQLite:
+    def open(self, on_rollback: OnRollback = lambda tenant: None) -> SQLite:
         return SQLite(self.path, on_rollback)
 
     def locked(self, name: str = "lock", seconds: float = limits.LOCK_WAIT_SECONDS) -> AbstractContextManager[None]:

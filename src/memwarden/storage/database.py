@@ -10,12 +10,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+from memwarden.model import pacing
 from memwarden.model.errors import MemwardenError, Unavailable
 from memwarden.model.label import STORE_TENANT
 from memwarden.storage.locks import forks
 
 T = TypeVar("T")
 NO_LIMIT = 2**63 - 1
+Query = tuple[str, tuple[Any, ...]]  # SQL and its arguments
+OnRollback = Callable[[str | None], None]  # gets the tenant, or None if the journal or any tenant may have been changed
 
 
 class Rows(Protocol):
@@ -32,7 +35,13 @@ class Rows(Protocol):
 
 
 class Connection(Protocol):
-    """One transaction. Its SQL is what both databases accept, with the few exceptions in postgres/dialect.py."""
+    """One transaction. Its SQL is what both databases accept, with the few exceptions in postgres/dialect.py.
+
+    A server gets the statements only when rows are first read or at the commit, so an error can surface that late.
+    """
+
+    is_remote: bool  # each wait for rows is a round trip
+    reaches_others: bool  # the job has locked the journal
 
     def execute(self, sql: str, arguments: Sequence[Any] = (), /) -> Rows: ...
 
@@ -47,6 +56,9 @@ class Connection(Protocol):
     def lock_journal(self) -> None:
         """Until the commit, so that lines are committed in the order of their numbers."""
 
+    def execute_keeping(self, sql: str, arguments: Sequence[Any], query: Query, row: tuple[Any, ...]) -> None:
+        """Execute a change after which `query` gives `row`, unless something else has changed what it reads."""
+
 
 def upsert(table: str, key: str, rest: str) -> str:
     """Takes the values of the key's columns and then the rest, each given as "a, b"."""
@@ -56,15 +68,24 @@ def upsert(table: str, key: str, rest: str) -> str:
 
 
 class Job(Generic[T]):
-    __slots__ = ("done", "error", "result", "tenant", "withdrawn", "work")
+    __slots__ = ("ahead", "done", "error", "result", "tenant", "withdrawn", "work")
     result: T
 
-    def __init__(self, work: Callable[[Connection], T], tenant: str) -> None:
+    def __init__(self, work: Callable[[Connection], T], tenant: str | None, ahead: Sequence[Query] = ()) -> None:
         self.work = work
-        self.tenant = tenant
+        self.tenant = tenant  # None if it runs alone, and once it has reached beyond its tenant
+        self.ahead = ahead
         self.done = False  # set last, when `result` or `error` is final
         self.withdrawn = False  # its caller has stopped waiting
         self.error: BaseException | None = None
+
+
+class Lane:
+    """Jobs that wait for the same commit. Whoever holds the lock commits for all of them."""
+
+    def __init__(self) -> None:
+        self.jobs: deque[Job[Any]] = deque()
+        self.lock = threading.Lock()
 
 
 class Standby(NamedTuple):
@@ -77,17 +98,20 @@ class _DryRunDone(Exception):
 
 
 class Database(ABC):
-    """An existing database. A transaction for STORE_TENANT sees every tenant, and as a write it runs alone."""
+    """An existing database. A transaction for STORE_TENANT sees every tenant.
+
+    Both `read` and `write` take `ahead`: queries that the transaction will probably make. They change no result, but a
+    server answers them in the round trip that begins the transaction.
+    """
 
     driver_error: type[Exception]
     jobs_per_commit: int
+    is_remote: bool
 
-    def __init__(self, on_rollback: Callable[[], None]) -> None:
+    def __init__(self, on_rollback: OnRollback) -> None:
         self._on_rollback = on_rollback
         self._process = os.getpid()
         self._closed = False
-        self._jobs: deque[Job[Any]] = deque()
-        self._write_lock = threading.Lock()
 
     @property
     def closed(self) -> bool:
@@ -99,18 +123,31 @@ class Database(ABC):
         if forks.process != self._process:
             raise Unavailable("The store was opened before this process forked. Open it in each process.")
 
-    def write(self, work: Callable[[Connection], T], tenant: str = STORE_TENANT) -> T:
-        """Run `work` atomically and return once it is durable. It may run on another caller's thread."""
+    def write(
+        self,
+        work: Callable[[Connection], T],
+        tenant: str = STORE_TENANT,
+        *,
+        alone: bool = False,
+        ahead: Sequence[Query] = (),
+    ) -> T:
+        """Run `work` atomically and return once it is durable. It may run on another caller's thread.
+
+        It may change its own tenant and the tables that have none. With `alone` it may change every tenant, and all
+        other writers wait for it.
+        """
         self.check_usable()
-        job = Job(work, tenant)
+        job = Job(work, None if alone else tenant, ahead)
+        lane = self._lane(job.tenant)
         try:
-            self._jobs.append(job)
-            with self._write_lock:
-                try:
-                    self._commit_until(job)
-                except BaseException:
-                    self._on_rollback()
-                    raise
+            with pacing.Committing():
+                lane.jobs.append(job)
+                with lane.lock:
+                    try:
+                        self._commit_until(job, lane)
+                    except BaseException:
+                        self._on_rollback(None)
+                        raise
         except BaseException:
             job.withdrawn = True
             raise
@@ -121,7 +158,7 @@ class Database(ABC):
         raise job.error
 
     def dry_run(self, work: Callable[[Connection], T]) -> T:
-        """Run `work` for its result, and keep none of its changes."""
+        """Run `work` alone for its result, and keep none of its changes."""
         results: list[T] = []
 
         def run_and_undo(connection: Connection) -> None:
@@ -129,15 +166,15 @@ class Database(ABC):
             raise _DryRunDone
 
         with suppress(_DryRunDone):
-            self.write(run_and_undo)
+            self.write(run_and_undo, alone=True)
         return results[0]
 
-    def _commit_until(self, own: Job[Any]) -> None:
+    def _commit_until(self, own: Job[Any], lane: Lane) -> None:
         while not own.done:
-            if not self._jobs:  # another caller took it, and was interrupted
+            if not lane.jobs:  # another caller took it, and was interrupted
                 raise Unavailable("The commit was interrupted, and may or may not have been made. Try again.")
             self.check_usable()
-            taken = [self._jobs.popleft() for _ in range(min(len(self._jobs), self.jobs_per_commit))]
+            taken = [lane.jobs.popleft() for _ in range(min(len(lane.jobs), self.jobs_per_commit))]
             if jobs := [job for job in taken if not job.withdrawn]:
                 self._commit(jobs)
 
@@ -147,34 +184,46 @@ class Database(ABC):
         except Exception as error:  # noqa: BLE001 - raised by every caller in the batch
             for job in jobs:
                 job.error = job.error or error
-            self._on_rollback()
+                self._on_rollback(job.tenant)
         for job in jobs:
             job.done = True
 
-    def _succeeds(self, connection: Connection, job: Job[Any]) -> bool:
-        """For one job among several. A failure of the database itself may have ended the whole transaction."""
+    def _work(self, connection: Connection, job: Job[Any]) -> None:
+        connection.reaches_others = False
         try:
             job.result = job.work(connection)
+        except BaseException:
+            self._on_rollback(None if connection.reaches_others else job.tenant)  # while its locks are still held
+            raise
+        finally:
+            job.tenant = None if connection.reaches_others else job.tenant
+
+    def _succeeds(self, connection: Connection, job: Job[Any], outlasts: Callable[[], bool] = lambda: False) -> bool:
+        """For one job among several. After the driver's error, `outlasts` says whether the others can go on."""
+        try:
+            self._work(connection, job)
         except Exception as error:  # raised again in the thread that sent the job
-            if isinstance(error, self.driver_error) and not self._outlasts(error):
+            if isinstance(error, self.driver_error) and not outlasts():
                 raise
             job.error = error
-            self._on_rollback()
         return job.error is None
 
-    def _outlasts(self, error: Any) -> bool:
-        """Does the transaction go on, without the job that met this error?"""
-        return False
+    @abstractmethod
+    def _lane(self, tenant: str | None) -> Lane: ...
 
     @abstractmethod
     def _run(self, jobs: list[Job[Any]]) -> None:
         """In one transaction, from which a job that fails is undone."""
 
     @abstractmethod
+    def await_writers(self) -> None:
+        """Return when every write that began before the last commit has ended. It stops no other."""
+
+    @abstractmethod
     def explain(self, error: Any) -> MemwardenError: ...
 
     @abstractmethod
-    def read(self, tenant: str = STORE_TENANT) -> AbstractContextManager[Connection]:
+    def read(self, tenant: str = STORE_TENANT, ahead: Sequence[Query] = ()) -> AbstractContextManager[Connection]:
         """One snapshot. It waits for no writer."""
 
     @abstractmethod

@@ -15,7 +15,7 @@ from memwarden.model import limits
 from memwarden.model.errors import IntegrityError, MemwardenError, Unavailable
 from memwarden.model.label import STORE_TENANT
 from memwarden.storage import schema
-from memwarden.storage.database import Connection, Database, Job
+from memwarden.storage.database import Connection, Database, Job, Lane, OnRollback, Query
 from memwarden.storage.locks import forks, pin
 
 _DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_ERROR}
@@ -24,6 +24,8 @@ _IDLE_CONNECTIONS = 4
 
 class FileConnection(sqlite3.Connection):
     reusable = True
+    is_remote = False
+    reaches_others = False
 
     @functools.cached_property
     def streams(self) -> weakref.WeakSet[sqlite3.Cursor]:
@@ -37,7 +39,10 @@ class FileConnection(sqlite3.Connection):
         """Tenants share the tables."""
 
     def lock_journal(self) -> None:
-        """There is one writer."""
+        self.reaches_others = True  # there is one writer, so nothing needs a lock
+
+    def execute_keeping(self, sql: str, arguments: Sequence[Any], query: Query, row: tuple[Any, ...]) -> None:
+        self.execute(sql, arguments)
 
 
 def connect(uri: str) -> FileConnection:
@@ -81,11 +86,13 @@ def table_names(connection: Connection) -> list[str]:
 class SQLite(Database):
     driver_error = sqlite3.Error
     jobs_per_commit = 256
+    is_remote = False
 
-    def __init__(self, path: Path, on_rollback: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, path: Path, on_rollback: OnRollback = lambda tenant: None) -> None:
         self._pinned: int | None = None
         super().__init__(on_rollback)
         self.path = path
+        self._writers = Lane()
         self._idle: list[FileConnection] = []
         if forks.unsafe:
             raise Unavailable("This process was forked during a transaction. Start it with the spawn method instead.")
@@ -169,7 +176,7 @@ class SQLite(Database):
                 forks.wake()
 
     @contextmanager
-    def read(self, tenant: str = STORE_TENANT) -> Iterator[FileConnection]:
+    def read(self, tenant: str = STORE_TENANT, ahead: Sequence[Query] = ()) -> Iterator[FileConnection]:
         self.check_usable()
         try:
             with self._lent() as connection:
@@ -179,12 +186,18 @@ class SQLite(Database):
         except sqlite3.Error as error:
             raise self.explain(error) from error
 
+    def _lane(self, tenant: str | None) -> Lane:
+        return self._writers
+
+    def await_writers(self) -> None:
+        """There is one at a time."""
+
     def _run(self, jobs: list[Job[Any]]) -> None:
         with self._lent() as connection:
             try:
                 connection.execute("BEGIN IMMEDIATE")
                 if len(jobs) == 1:
-                    jobs[0].result = jobs[0].work(connection)
+                    self._work(connection, jobs[0])
                 else:
                     for job in jobs:
                         connection.execute("SAVEPOINT job")
@@ -206,7 +219,7 @@ class SQLite(Database):
     def truncate_log(self) -> bool:
         self.check_usable()
         try:
-            with self._write_lock, self._lent() as connection:
+            with self._writers.lock, self._lent() as connection:
                 connection.reusable = False  # it gets another timeout
                 connection.execute("PRAGMA busy_timeout = 100")
                 return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
@@ -243,7 +256,7 @@ class SQLite(Database):
     def close(self) -> None:
         if os.getpid() != self._process:
             return  # the parent's connections, and its locks, are not ours to close
-        with self._write_lock:
+        with self._writers.lock:
             self._closed = True
             try:
                 forks.begin(self)

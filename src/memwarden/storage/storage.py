@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import logging
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from memwarden.model.errors import IntegrityError, Unavailable
 from memwarden.model.ids import new_id
@@ -16,18 +17,29 @@ from memwarden.storage import keyring_copy, schema
 from memwarden.storage.anchor import AnchorState
 from memwarden.storage.backend import Backend, FileBackend
 from memwarden.storage.backend_factory import backend_of, needs_of
-from memwarden.storage.database import Connection
+from memwarden.storage.database import Connection, Query
 from memwarden.storage.files import file_errors, is_there
 from memwarden.storage.ledger import Ledger
 from memwarden.storage.object_store import Place
+from memwarden.storage.read_ahead import Offline, QueryList
 from memwarden.storage.sqlite import SQLite
 from memwarden.storage.tables import job_state, journal
-from memwarden.storage.tenant import StoreKeys, TenantDb, anchor_is_older, rollback_detected
+from memwarden.storage.tenant import StoreKeys, TenantDb, anchor_is_older, head_query, rollback_detected
 
 T = TypeVar("T")
 
 log = logging.getLogger("memwarden")
 _UNREACHABLE_COPY_SECONDS = 60  # between looks, as each may wait for a timeout
+_TENANTS_ACKNOWLEDGED = 1_024
+Ahead = Callable[[TenantDb], object]  # makes queries that a transaction will make too
+
+
+class Acknowledged(NamedTuple):
+    """The last event of a tenant that this process committed. A copy that has it has all that came before it."""
+
+    epoch: int
+    position: int
+    id: str
 
 
 @contextmanager
@@ -105,10 +117,13 @@ class Storage:
             self._copy_failed_at: float | None = None
             self._stopped: IntegrityError | None = None
             self._ledger: Ledger | None = None
+            self._anchored_line = 0  # the last of the journal that this process has seen in the anchor
+            self._acknowledged: dict[str, Acknowledged] = {}  # by tenant, the latest to be served last
+            self._acknowledging = threading.Lock()
             opened.pop_all()
 
-    def _drop_cached(self) -> None:
-        self.keys.drop_cached()
+    def _drop_cached(self, tenant: str | None) -> None:
+        self.keys.drop_cached(tenant)
 
     @property
     def ledger(self) -> Ledger:
@@ -155,7 +170,7 @@ class Storage:
         state = self.verify_location()
         if not strict:  # a call waits for a strict one, and the heartbeat counts soon enough
             journal.recount(self.database, self.ledger)
-        last = journal.copy_to_anchor(self.database, self.ledger, self.keys)
+        last = self._anchored_line = journal.copy_to_anchor(self.database, self.ledger, self.keys)
         self.check_anchor(state)
         failed_at = self._copy_failed_at
         try:
@@ -201,10 +216,34 @@ class Storage:
         if epoch not in range(min(state.epoch_keys), latest.epoch + 1):
             raise rollback_detected("its keys have been rotated since")
 
+    def remembered(self, tenant: str) -> TenantDb | None:
+        """On a server, the tenant as this process last saw it. Its queries raise NotRemembered."""
+        seen = self.keys.last_seen.get(tenant)
+        return seen and seen.on(Offline())
+
+    def _ahead(self, tenant: str, ahead: Ahead | None) -> list[Query]:
+        if not self.database.is_remote:
+            return []
+        listed = QueryList()
+        if ahead and (seen := self.keys.last_seen.get(tenant)):
+            ahead(seen.on(listed))
+        return [head_query(tenant), *listed.queries]
+
+    def _enter(self, connection: Connection, tenant: str, anchored_line: int, *, create: bool) -> TenantDb:
+        """`anchored_line` is from before the transaction began, so that a concurrent forget cannot look like a loss."""
+        db = TenantDb.enter(connection, self.keys, tenant, create=create)
+        if db.journal_seq < anchored_line:
+            raise rollback_detected(f"it lacks line {anchored_line} of the journal")
+        return db
+
     @contextmanager
-    def read(self, tenant: str) -> Iterator[TenantDb]:
-        with self.database.read(tenant) as connection:
-            yield TenantDb.enter(connection, self.keys, tenant, create=False)
+    def read(self, tenant: str, ahead: Ahead | None = None) -> Iterator[TenantDb]:
+        anchored_line = self._anchored_line
+        with self.database.read(tenant, self._ahead(tenant, ahead)) as connection:
+            db = self._enter(connection, tenant, anchored_line, create=False)
+            if connection.is_remote:
+                self.keys.last_seen[tenant] = db.on(None)
+            yield db
 
     @contextmanager
     def changing(self, connection: Connection, tenant: str) -> Iterator[TenantDb]:
@@ -213,16 +252,35 @@ class Storage:
         yield db
         db.save()
 
-    def write(self, tenant: str, work: Callable[[TenantDb], T]) -> T:
-        def run(connection: Connection) -> T:
-            with self.changing(connection, tenant) as db:
-                return work(db)
+    def write(
+        self, tenant: str, work: Callable[[TenantDb], T], ahead: Ahead | None = None, *, alone: bool = False
+    ) -> T:
+        def run(connection: Connection) -> tuple[T, TenantDb]:
+            db = self._enter(connection, tenant, anchored_line, create=True)
+            result = work(db)
+            db.save()
+            if connection.is_remote:  # a rollback drops it
+                self.keys.last_seen[tenant] = db.on(None)
+            return result, db
 
         if self._stopped:
             raise IntegrityError(*self._stopped.args)
-        result = self.database.write(run, tenant)
+        anchored_line = self._anchored_line
+        result, db = self.database.write(run, tenant, alone=alone, ahead=self._ahead(tenant, ahead))
         self._check_files()
+        if db.last_event and self.database.is_remote:
+            self._acknowledge(tenant, Acknowledged(db.log_epoch, db.log_size - 1, db.last_event))
         return result
+
+    def _acknowledge(self, tenant: str, event: Acknowledged) -> None:
+        with self._acknowledging:
+            self._acknowledged[tenant] = max(event, self._acknowledged.pop(tenant, event))
+            if len(self._acknowledged) > _TENANTS_ACKNOWLEDGED:
+                del self._acknowledged[next(iter(self._acknowledged))]
+
+    def acknowledged_events(self) -> dict[str, Acknowledged]:
+        with self._acknowledging:
+            return self._acknowledged.copy()
 
     def close_ledger(self) -> None:
         if self._ledger is not None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 import msgspec
 
@@ -15,7 +15,7 @@ from memwarden.model.errors import IntegrityError, Unavailable
 from memwarden.storage import schema
 from memwarden.storage.anchor import AnchorState
 from memwarden.storage.cold_tier import ColdTier
-from memwarden.storage.database import Connection, upsert
+from memwarden.storage.database import Connection, Query, upsert
 from memwarden.storage.tables.keyring import Keyring, TenantKeys
 
 _CACHED_TENANTS = 4_096
@@ -23,6 +23,7 @@ _CACHED_TENANTS = 4_096
 _HEAD = """
 SELECT s.id, s.format, s.epoch, k.version, k.wrapped, k.previous,
        (SELECT max(seq) FROM journal WHERE kind = 'policy'), (SELECT max(seq) FROM journal WHERE kind = 'order'),
+       (SELECT max(seq) FROM journal WHERE kind = 'token'), (SELECT coalesce(max(seq), 0) FROM journal),
        t.change, t.log_epoch, t.log_size, t.removals, t.purged_epoch, t.purged_at
 FROM store s LEFT JOIN tenants t ON t.tenant = ?1 LEFT JOIN tenant_keys k ON k.tenant = ?1
 """
@@ -57,7 +58,8 @@ class StoreKeys:
         self.minted_tokens = Cipher(derive(anchor.integrity_key, "minted tokens"))
         self.signer = Signer(derive(anchor.integrity_key, "checkpoints"))
         self.holds_cache: object = None  # see tables/holds_and_restrictions.py
-        self.rollbacks = 0
+        self.rollbacks = 0  # of transactions that may have added to the journal
+        self.last_seen: dict[str, TenantDb] = {}  # each tenant as a transaction left it; it may be out of date
         self.never_synced: dict[str, object] = {}  # by tenant: the policy version, under which it cannot begin to
         self._reload = reload
         self._epochs: dict[int, Cipher] = {}
@@ -79,10 +81,15 @@ class StoreKeys:
             raise rollback_detected("its keys have been rotated since")
         return self._epochs[number]
 
-    def drop_cached(self) -> None:
+    def drop_cached(self, tenant: str | None = None) -> None:
         """After a rollback: the caches may hold names and keys that were never committed."""
-        self._tenants.clear()
-        self.rollbacks += 1
+        if tenant is None:
+            self._tenants.clear()
+            self.last_seen.clear()
+            self.rollbacks += 1
+        else:
+            self._tenants.pop(tenant, None)
+            self.last_seen.pop(tenant, None)
 
     def seal_for_epoch(self, plain: bytes, epoch: int, *what: object) -> bytes:
         """Encrypt what is to be unreadable after the next rotation."""
@@ -114,6 +121,8 @@ class StoreKeys:
                 keys[version - 1] = self.unwrap_tenant_key(tenant, version - 1, previous)
             if len(self._tenants) >= _CACHED_TENANTS:
                 self._tenants.clear()
+                self.last_seen.clear()
+            self.last_seen.pop(tenant, None)  # with the names that it has
             known = self._tenants[tenant] = (wrapped, previous, removals), TenantKeys(keys)
         return known[1]
 
@@ -127,19 +136,24 @@ class TenantDb:
     epoch: int  # of the newest key in the anchor that the database knows
     policy_seq: int | None  # the journal line that holds the active policy
     holds_seq: int | None  # and the last hold or restriction
+    tokens_seq: int | None  # and the last revocation of a service token
+    journal_seq: int  # the last line of any kind, when the transaction began
     change: int  # moves with every change to an entry
     log_epoch: int
     log_size: int
     removals: int
     purged_epoch: int  # of the last purge; it is finished when the anchor no longer has that key
     purged_at: int  # the first purge of that epoch
+    head: tuple[Any, ...]  # the row from which these came
+    preloaded: dict[str, Any] = field(default_factory=dict)  # entries by id: see tables/preload.py
+    last_event: str | None = None  # the id of the last that this transaction appended
 
     @classmethod
     def enter(cls, connection: Connection, keys: StoreKeys, tenant: str, *, create: bool) -> TenantDb:
         """Read the tenant's counters and unwrap its key. With `create`, a new tenant gets its rows."""
-        head: tuple[Any, ...] = connection.execute(_HEAD, (tenant,)).fetchone() or (None,) * 14
-        store_id, stored_format, epoch, version, wrapped, previous, policy_seq, holds_seq = head[:8]
-        own = head[8:]
+        head: tuple[Any, ...] = connection.execute(_HEAD, (tenant,)).fetchone() or (None,) * 16
+        store_id, stored_format, epoch, version, wrapped, previous = head[:6]
+        own = head[10:]
         if store_id != keys.store_id or stored_format != schema.current_format():
             raise Unavailable("The database was forked or upgraded while it was open. Open the store again.")
         if own[0] is None and wrapped is None:
@@ -154,7 +168,13 @@ class TenantDb:
                 "A row of the table tenants is missing or altered. Put back a good copy of the database."
             )
         keyring = Keyring(connection, store_id, tenant, keys.tenant(tenant, version, wrapped, previous, own[3]))
-        return cls(connection, keys, tenant, keyring, epoch, policy_seq, holds_seq, *own)
+        fields: tuple[Any, ...] = (epoch, *head[6:10], *own, head)
+        return cls(connection, keys, tenant, keyring, *fields)
+
+    def on(self, stand_in: object) -> TenantDb:
+        """A copy that asks one of the stand-ins in read_ahead.py, and keeps nothing of the transaction."""
+        connection = cast(Connection, stand_in)
+        return replace(self, connection=connection, keyring=self.keyring.on(connection), preloaded={})
 
     @property
     def cold(self) -> ColdTier:
@@ -162,11 +182,13 @@ class TenantDb:
 
     def next_change(self) -> int:
         self.change += 1
+        self.preloaded.clear()
         return self.change
 
     def removed(self, rows: list[tuple[bytes, int, str]], purged_at: int | None) -> None:
         """Tell every process that rows (subject, seq, id), names or keys are gone; and rotation, if it must follow."""
         self.removals += 1
+        self.preloaded.clear()
         self.keyring = self.keyring.uncached()
         execute, place = self.connection.execute, (self.tenant, self.removals)
         execute(upsert("removals", "tenant, number", "entries"), (*place, msgspec.msgpack.encode(rows)))
@@ -197,10 +219,12 @@ class TenantDb:
             return None
 
     def save(self) -> None:
-        self.connection.execute(
-            "UPDATE tenants SET change = ?, log_epoch = ?, log_size = ? WHERE tenant = ?",
-            (self.change, self.log_epoch, self.log_size, self.tenant),
-        )
+        """The next job in the same commit then needs no round trip to read the counters."""
+        sql = "UPDATE tenants SET change = ?, log_epoch = ?, log_size = ? WHERE tenant = ?"
+        counters = self.change, self.log_epoch, self.log_size
+        if counters != self.head[10:13]:
+            head = (*self.head[:10], *counters, *self.head[13:])
+            self.connection.execute_keeping(sql, (*counters, self.tenant), head_query(self.tenant), head)
 
     def count(self, name: str, amount: int = 1) -> None:
         """Add to a lasting counter. `status` shows them."""
@@ -214,6 +238,10 @@ class TenantDb:
     def counters(self) -> dict[str, int]:
         sql = "SELECT name, value FROM counters WHERE tenant = ? AND name NOT LIKE 'trial:%'"
         return dict(self.connection.execute(sql, (self.tenant,)))
+
+
+def head_query(tenant: str) -> Query:
+    return _HEAD, (tenant,)
 
 
 def tenants(connection: Connection) -> list[str]:

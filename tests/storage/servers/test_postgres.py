@@ -166,22 +166,23 @@ def test_a_statement_that_fails_fails_its_own_call_and_no_other(tenants):
     def count(tenant, *then):
         def work(connection):
             connection.execute("INSERT INTO counters VALUES (?, 'n', 1)", (tenant,))
-            return [connection.execute(*statement) for statement in then]
+            return [connection.execute(*statement).fetchall() for statement in then]
 
         return work
 
     def unheeding(connection):
-        count("t1")(connection)
+        connection.execute("DELETE FROM counters")
         with suppress(psycopg.Error):
-            connection.execute("SELECT 1 / 0")
+            connection.execute("SELECT 1 / 0").fetchall()
 
     others = [Job(count("t1", statement), "t1") for statement in (("SELECT 1 / 0",), ("SELECT ?::text", ("\0",)))]
-    database._jobs.extend(others)  # as callers do who wait for the same commit
-    database.write(count("store"), "store")
+    (lane := database._lane("t1")).jobs.extend(others)  # as callers do who wait for the same commit
+    database.write(count("t1"), "t1")
+    assert not lane.jobs
     assert [isinstance(job.error, psycopg.DataError) for job in others] == [True, True]
     with pytest.raises(Unavailable, match="nothing was stored"):
         database.write(unheeding, "t1")
-    assert sql(project, "SELECT tenant FROM counters WHERE name = 'n'") == [("store",)]
+    assert sql(project, "SELECT tenant FROM counters WHERE name = 'n'") == [("t1",)]
     with pytest.raises(NotFound):
         store.memory(agent(tenant="t1")).get("a\0b")
     with database.read() as connection:  # the server soon notices a host that has vanished with its locks

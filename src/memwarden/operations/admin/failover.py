@@ -1,7 +1,7 @@
 """Keeps an open store from using an older copy of its PostgreSQL database, such as a promoted standby that lagged.
 
-Only a new connection can reach another server, so each is checked before its first use. What the database must have
-is read before the database is, so that a concurrent write cannot look like a loss.
+Each connection is checked before its first use, and again if it reaches another server, as one through a pooler can.
+What the database must have is read before the database is, so that a concurrent write cannot look like a loss.
 """
 
 from __future__ import annotations
@@ -14,19 +14,18 @@ from memwarden.audit.merkle import leaf_hash
 from memwarden.model.errors import IntegrityError
 from memwarden.storage.postgres.connection import PostgresConnection
 from memwarden.storage.postgres.database import Postgres
-from memwarden.storage.postgres.history import Acknowledged, Place, events_at
+from memwarden.storage.postgres.history import Place, events_at
 from memwarden.storage.storage import Storage
 from memwarden.storage.tables import journal, key_epochs
 from memwarden.storage.tenant import TenantDb, rollback_detected
 
 
 def guard(storage: Storage) -> None:
-    database = cast(Postgres, storage.database)
-    database.guard(functools.partial(_require_current, storage, database.acknowledged))
+    cast(Postgres, storage.database).guard(functools.partial(_require_current, storage))
 
 
-def _require_current(storage: Storage, acknowledged: Acknowledged, snapshot: PostgresConnection) -> None:
-    own = acknowledged.event_ids()
+def _require_current(storage: Storage, snapshot: PostgresConnection) -> None:
+    own = {Place(tenant, *event[:2]): event.id for tenant, event in storage.acknowledged_events().items()}
     oldest_key = min(storage.anchor.load().epoch_keys)
     lines = storage.ledger.guarded()
     latest = {stored.tenant: stored for stored in storage.ledger.checkpoints()}

@@ -35,8 +35,8 @@ def rotate(runtime: Runtime, stop: Stop, *, everyone: bool = False) -> int | Non
     state = storage.anchor.begin_epoch()
     storage.keys.learn(state)
     oldest = min(state.epoch_keys)
-    # From this commit on, no process wraps a new tenant's key under the old epoch key.
     storage.database.write(functools.partial(key_epochs.set_current, epoch=state.epoch))
+    storage.database.await_writers()  # from then on, no process wraps a new tenant's key under the old epoch key
     quiet, names = _sort_tenants(runtime, oldest, everyone)
     for start in range(0, len(quiet), limits.ROTATION_ROWS):
         if stop():

@@ -152,7 +152,7 @@ def apply(call: PrivilegedCall, expected_digest: str | None, canary: Canary | No
             details={"changes": as_json(planned.changes)},
         )
 
-    call.write_and_sync_journal(record)
+    call.write_and_sync_journal(record, alone=True)
     if planned.unconfirmed:
         log.warning("%s", awaiting_confirmation(planned.unconfirmed), extra={"alert": "purge_unconfirmed"})
     return planned
@@ -171,11 +171,11 @@ def confirm_purge(call: PrivilegedCall, expected_digest: str | None, reason: str
         tx.record(EventName.PURGE_CONFIRM, rule="handle:maintenance", facts=facts, details=details)
         return applied.unconfirmed
 
-    return call.write_and_sync_journal(record)
+    return call.write_and_sync_journal(record, alone=True)
 
 
 def rollback(call: PrivilegedCall, reason: str) -> str:
-    return call.write_and_sync_journal(lambda tx: roll_back(tx.db, tx.principal, reason, tx.now))
+    return call.write_and_sync_journal(lambda tx: roll_back(tx.db, tx.principal, reason, tx.now), alone=True)
 
 
 def versions(call: PrivilegedCall) -> list[dict[str, Any]]:

@@ -6,7 +6,9 @@ import base64
 import functools
 import os
 import re
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -14,21 +16,26 @@ from typing import Any, NamedTuple
 from memwarden.contract import minting
 from memwarden.contract.decisions import tenant_of
 from memwarden.engine.runtime import Runtime
-from memwarden.engine.transaction import Call, PrivilegedCall, Transaction
+from memwarden.engine.transaction import Call, PrivilegedCall, Transaction, credential_check
 from memwarden.model import validation
 from memwarden.model.enums import EventName
-from memwarden.model.errors import Denied, InvalidInput, NotFound
+from memwarden.model.errors import Denied, InvalidInput, NotFound, Unavailable
 from memwarden.model.ids import new_id
+from memwarden.model.label import STORE_TENANT
 from memwarden.model.principal import MintedToken, Principal
 from memwarden.model.times import rfc3339, to_datetime, to_lifetime
+from memwarden.storage.read_ahead import Offline
 from memwarden.storage.tables import service_tokens
 from memwarden.storage.tables.service_tokens import Issued, Minted
+from memwarden.storage.tenant import TenantDb
 
 PREFIX = "mwt_"
 RULE = "token"
 _SECRET_BYTES = 32
 _LONGEST_CHARS = 2_800
 _MINTED_LIFETIME = "PT15M"  # the default, if the policy allows so long
+_MOST_REMEMBERED = 10_000
+_REMEMBERED_SECONDS = 60  # so long may an edit of a token's row go unseen. A revocation is seen at once.
 _SHAPE = re.compile(rf"{PREFIX}[A-Za-z0-9_-]{{43,{_LONGEST_CHARS}}}")
 
 
@@ -36,6 +43,10 @@ def refusal(
     why: str = "is unknown, has expired or was revoked", fix: str = "Get one from `memwarden token create`."
 ) -> Denied:
     return Denied(f"Denied by rule '{RULE}': the token {why}. {fix}", RULE)
+
+
+def _digest(token: str) -> bytes:
+    return sha256(token.encode(errors="replace")).digest()
 
 
 def _spelled(raw: bytes) -> str:
@@ -62,7 +73,7 @@ class Tokens:
         def issue(tx: Transaction) -> dict[str, Any]:
             who = holder.id, holder.roles, holder.tenant, holder.purpose, holder.attributes
             issued = Issued(new_id(), *who, holder.subject is not None, tx.now, length.after(tx.now))
-            service_tokens.add(tx.db.connection, tx.db.keys, sha256(token.encode()).digest(), issued)
+            service_tokens.add(tx.db.connection, tx.db.keys, _digest(token), issued)
             facts = {"token": issued.id, "roles": list(issued.roles), "expires_at": issued.expires_at}
             tx.record(EventName.TOKEN_ISSUE, rule="handle:maintenance", facts=facts, details={"holder": holder.id})
             return _described(issued, tx.now)
@@ -113,6 +124,7 @@ class Bearer(NamedTuple):
     principal: Principal
     account: Principal  # whose rate limit it spends: of a minted token, its parent
     issued: Issued | None = None  # the service token itself, or the parent
+    minted: Minted | None = None
 
 
 def _principal_of(issued: Issued, subject: str | None) -> Principal:
@@ -166,7 +178,8 @@ class TokenCheck:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._revoked: tuple[int | None, frozenset[str]] = None, frozenset()
+        self._revoked: tuple[object, frozenset[str]] = (), frozenset()
+        self._seen: dict[bytes, tuple[Bearer, float]] = {}  # by the token's digest, with when its row was read
 
     def principal(self, token: str) -> Principal:
         return self.bearer(token).principal
@@ -175,34 +188,63 @@ class TokenCheck:
         spelled = token.removeprefix(PREFIX)
         if not _SHAPE.fullmatch(token) or len(spelled) % 4 == 1:  # no base64 has that length
             raise refusal()
-        raw = base64.urlsafe_b64decode(spelled + "==")
-        if minted := service_tokens.open_minted(self._runtime.storage.keys, raw):
-            return self._minted(minted)
-        issued = self._in_force(sha256(token.encode()).digest())
-        principal = _principal_of(issued, raw[_SECRET_BYTES:].decode() or None)
-        return Bearer(principal, principal, issued)
-
-    def _minted(self, minted: Minted) -> Bearer:
-        if minted.expires_at <= self._runtime.now():
-            raise refusal("has expired", "Have another one minted.")
-        issued = self._in_force(minted.parent)
-        parent = _principal_of(issued, minted.parent_subject)
-        principal = minting.narrowed(parent, minted.roles, minted.tenant, minted.subject, minted.id)
-        with self._runtime.storage.read(tenant_of(principal)) as db:
-            policy = self._runtime.policy_of(db)
-        if not minting.decide_minting(policy, parent, principal, minted.expires_at - minted.created_at).allowed:
-            raise refusal("was minted with a right that the policy has withdrawn", "Have another one minted.")
-        return Bearer(principal, parent, issued)
-
-    def _in_force(self, digest_or_id: bytes | str) -> Issued:
-        storage, revoked = self._runtime.storage, self._revoked
-        with storage.database.read() as connection:
-            found = service_tokens.find(connection, storage.keys, digest_or_id)
-            if found is None:
+        raw, storage = base64.urlsafe_b64decode(spelled + "=="), self._runtime.storage
+        minted = service_tokens.open_minted(storage.keys, raw)
+        with storage.read(minted.tenant or STORE_TENANT if minted else STORE_TENANT) as db:
+            issued = service_tokens.find(db.connection, db.keys, minted.parent if minted else _digest(token))
+            if issued is None:
                 raise refusal()
-            issued, last_revocation = found
-            if last_revocation != revoked[0]:
-                revoked = self._revoked = last_revocation, service_tokens.revoked(connection, storage.keys)
-        if issued.id in revoked[1] or issued.expires_at <= self._runtime.now():
+            if minted:
+                parent = _principal_of(issued, minted.parent_subject)
+                principal = minting.narrowed(parent, minted.roles, minted.tenant, minted.subject, minted.id)
+            else:
+                parent = principal = _principal_of(issued, raw[_SECRET_BYTES:].decode() or None)
+            self._require_in_force(bearer := Bearer(principal, parent, issued, minted), db, self._runtime.now())
+        return bearer
+
+    def _require_in_force(self, bearer: Bearer, db: TenantDb, now: int) -> None:
+        issued, minted, revoked = bearer.issued, bearer.minted, self._revoked
+        if minted and minted.expires_at <= now:
+            raise refusal("has expired", "Have another one minted.")
+        # After a transaction is undone, the same line number may hold another revocation.
+        if revoked[0] != (version := (db.tokens_seq, db.keys.rollbacks)):
+            revoked = self._revoked = version, service_tokens.revoked(db.connection, db.keys)
+        if issued is None or issued.id in revoked[1] or issued.expires_at <= now:
             raise refusal()
-        return issued
+        if minted:
+            policy, micros = self._runtime.policy_of(db), minted.expires_at - minted.created_at
+            if not minting.decide_minting(policy, bearer.account, bearer.principal, micros).allowed:
+                raise refusal("was minted with a right that the policy has withdrawn", "Have another one minted.")
+
+    @contextmanager
+    def checked_by_calls(self, token: str) -> Iterator[Bearer]:
+        """As `bearer`. For a token seen lately, it leaves the check to each transaction of the calls in the block.
+
+        If the block ends without one, or with an error, the token is checked then, so a revoked one learns nothing.
+        """
+        digest, checks = _digest(token), list[bool]()
+        bearer, read_at = self._seen.get(digest, (None, 0))
+        if bearer is None or time.monotonic() > read_at + _REMEMBERED_SECONDS:
+            self._seen.pop(digest, None)
+            bearer, checks = self.bearer(token), [True]
+            if len(self._seen) >= _MOST_REMEMBERED:
+                self._seen.clear()
+            self._seen[digest] = bearer, time.monotonic()
+
+        def check(tx: Transaction) -> None:
+            checks.clear()
+            self._require_in_force(bearer, tx.db, tx.now)
+            checks.append(not isinstance(tx.db.connection, Offline))
+
+        outer = credential_check.set(check)
+        try:
+            yield bearer
+        except Unavailable:  # a second try would only double the wait
+            checks.append(True)
+            raise
+        finally:
+            credential_check.reset(outer)
+            if not any(checks):
+                seen = self._seen.pop(digest, None)
+                self.bearer(token)
+                self._seen.update({digest: seen} if seen else {})

@@ -38,7 +38,7 @@ def upgrade(storage: Storage, now: int, *, dry_run: bool = False) -> Upgrade:
         if dry_run:
             return Upgrade(storage.database.dry_run(migrate), None)
         backup = back_up(storage.database, storage.backend.folder, storage.format)
-        steps = storage.database.write(migrate)
+        steps = storage.database.write(migrate, alone=True)
     storage.format = schema.current_format()
     return Upgrade(steps, backup)
 

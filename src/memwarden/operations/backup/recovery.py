@@ -164,5 +164,5 @@ def _repair_in_place(
         return
     if stored_format != schema.current_format():
         upgrade.back_up(found.database, parts.backend.folder, stored_format)
-    found.database.write(run)
+    found.database.write(run, alone=True)
     repair.take_over(project, parts, state, history.signed, now)

@@ -42,6 +42,7 @@ class Snapshot:
     """What was ranked and opened, and what must still hold when the answer is recorded."""
 
     found: Found
+    subject: Subject
     profile_share: float
     policy: Policy
     principal: Principal  # with the grants that it had
@@ -50,6 +51,14 @@ class Snapshot:
     opened: dict[str, Entry] = field(default_factory=dict)
     rows: dict[str, Row] = field(default_factory=dict)
     first_expiry: int = NEVER
+    is_opened: bool = False
+
+    def ranked_ids(self) -> list[str]:
+        """The hits, and the entries that come with them."""
+        ranked = *self.found.profile, *self.found.ranked
+        return list(
+            {own: None for hit in ranked for own in (hit.id, *hit.repeats, *hit.dispute, *(hit.partner or ())[:1])}
+        )
 
     def rests_on(self, row: Row, expires_at: int) -> None:
         self.rows[row.id] = row

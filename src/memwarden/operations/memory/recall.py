@@ -1,11 +1,15 @@
-"""Answers a query: rank in a snapshot, assemble, then commit the event unless a hit was withdrawn meanwhile."""
+"""Answers a query: rank, open the hits, and commit the event unless a hit was withdrawn meanwhile.
+
+On a database server, where each question costs a round trip, the hits are opened in the event's own transaction.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
+from memwarden.audit import events
 from memwarden.contract.decisions import decide_request
 from memwarden.contract.review import KEPT_FROM_EMBEDDER, may_query_leave, query_classification
 from memwarden.contract.views import View
@@ -14,21 +18,26 @@ from memwarden.engine.searching import uses_index
 from memwarden.engine.transaction import Call, Transaction
 from memwarden.model import limits
 from memwarden.model.entry import Hit, Recall
-from memwarden.model.enums import EventName, Format, Subject
+from memwarden.model.enums import ANY, EventName, Format, Subject
 from memwarden.model.errors import IntegrityError, Unavailable
 from memwarden.model.times import to_datetime
 from memwarden.operations.memory import canary_hits, profile, signals
-from memwarden.operations.memory.answer import Request, Snapshot, assemble
+from memwarden.operations.memory.answer import Answer, Request, Snapshot, assemble
 from memwarden.policy.policy import Action
 from memwarden.retrieval import intent, language
+from memwarden.retrieval.cache import TenantIndex
 from memwarden.retrieval.embedding import Embedded
 from memwarden.retrieval.intent import Query
+from memwarden.retrieval.partition import Partition
 from memwarden.retrieval.search import Found, Layout, search
 from memwarden.retrieval.shortlist import Room
+from memwarden.retrieval.tokens import estimate_tokens
 from memwarden.retrieval.weights import Settings
 from memwarden.screens.findings import Screen, redact
-from memwarden.storage.tables import entries
+from memwarden.storage.tables import entries, preload
 from memwarden.storage.tables.expiry import expiry_of
+from memwarden.storage.tables.keyring import Name
+from memwarden.storage.tenant import TenantDb
 
 _QUERY_RESTRICTED = "the subject's restriction keeps the query from the hosted embedder"
 
@@ -65,10 +74,8 @@ def recall(call: Call, request: Request) -> Recall:
         except _NotReranked as error:
             setbacks["recalls_not_reranked"] = f"not reranked: {error}"
             call.runtime.warn_once(f"Recall goes on without the reranker: {error}.")
-    for _ in range(limits.RECALL_ATTEMPTS):
-        snapshot = _search(call, request, query, model)
-        degraded = [*_degradations(call, snapshot.found, failure, vectors_used=vector is not None), *setbacks.values()]
-        if answer := _answer(call, request, query, snapshot, degraded, setbacks):
+    for snapshot in _attempts(call, request, query, model):
+        if answer := _answer(call, request, query, snapshot, failure, setbacks):
             return answer
     raise Unavailable("The hits kept being withdrawn while they were ranked. Try again.")
 
@@ -108,48 +115,108 @@ def _reranked(call: Call, request: Request, query: Query, model: str | None) -> 
         raise _NotReranked(error) from None
 
 
+def _attempts(call: Call, request: Request, query: Query, model: str | None) -> Iterator[Snapshot]:
+    """Rankings, each of which costs more than the last and is less likely to be out of date at the commit."""
+    # The host's own token counter may be slow or call the store, so it must not run in a commit.
+    if call.runtime.storage.database.is_remote and (
+        call.runtime.count_tokens is estimate_tokens or not request.max_tokens
+    ):
+        if snapshot := call.guess(lambda tx: _rank_as_loaded(tx, request, query, model)):
+            yield snapshot
+        if snapshot := _rank_after_loading(call, request, query, model):
+            yield snapshot
+    for _ in range(limits.RECALL_ATTEMPTS):
+        yield _search(call, request, query, model)
+
+
+def _rank_as_loaded(tx: Transaction, request: Request, query: Query, model: str | None) -> Snapshot | None:
+    subject, _ = tx.authorise_reading(request.subject)
+    with tx.call.runtime.cache.tenant(tx.call.tenant) as index:
+        partitions = index.loaded(tx.db, subject, tx.policy, model)
+        return None if partitions is None else _rank_only(tx, subject, index, partitions, request, query)
+
+
+@uses_index
+def _rank_after_loading(call: Call, request: Request, query: Query, model: str | None) -> Snapshot | None:
+    with call.runtime.cache.tenant(call.tenant) as index, call.read(ahead=index.read_ahead) as tx:
+        subject, _ = tx.authorise_reading(request.subject)
+        return _rank_only(tx, subject, index, index.load(tx.db, subject, tx.policy, model), request, query)
+
+
+def _rank_only(
+    tx: Transaction, subject: Subject, index: TenantIndex, partitions: list[Partition], request: Request, query: Query
+) -> Snapshot | None:
+    """None if it takes `_search`: to count what a canary hides, or to mark what is damaged."""
+    if tx.policy.before_canary(subject):
+        return None
+    unreadable: list[str] = []
+    layout = _layout(tx, request, _room(tx.call, request), unreadable)
+    snapshot = _rank(tx, subject, index, partitions, request, query, layout)
+    return None if unreadable else snapshot
+
+
+def _room(call: Call, request: Request) -> Room | None:
+    return Room.measured(request.max_tokens or 0, call.runtime.count_tokens) if request.with_profile else None
+
+
+def _layout(tx: Transaction, request: Request, room: Room | None, unreadable: list[str]) -> Layout:
+    return Layout(functools.partial(profile.examine, tx, unreadable), request.format is Format.COMPACT, room)
+
+
+def _rank(
+    tx: Transaction,
+    subject: Subject,
+    index: TenantIndex,
+    partitions: list[Partition],
+    request: Request,
+    query: Query,
+    layout: Layout,
+) -> Snapshot:
+    found = search(partitions, tx.db.keyring, tx.principal, query, request.narrowing, layout, tx.now)
+    share = tx.policy.for_subject(subject).profile_share
+    return Snapshot(found, subject, share, tx.policy, tx.principal, index.counters, tx.now)
+
+
 @uses_index
 def _search(call: Call, request: Request, query: Query, model: str | None) -> Snapshot:
-    room = Room.measured(request.max_tokens or 0, call.runtime.count_tokens) if request.with_profile else None
-    with call.runtime.cache.tenant(call.tenant) as index, call.read() as tx:
+    """Rank and open in one snapshot. What cannot be opened there is damaged, and the ranking is repeated without it."""
+    room = _room(call, request)
+    with call.runtime.cache.tenant(call.tenant) as index, call.read(ahead=index.read_ahead) as tx:
         subject, _ = tx.authorise_reading(request.subject)
         partitions = index.load(tx.db, subject, tx.policy, model)
         while True:
             unreadable: list[str] = []
-            examine = functools.partial(profile.examine, tx, unreadable)
-            layout = Layout(examine, request.format is Format.COMPACT, room)
-            found = search(partitions, tx.db.keyring, tx.principal, query, request.narrowing, layout, tx.now)
-            snapshot = Snapshot(
-                found,
-                tx.policy.for_subject(subject).profile_share,
-                tx.policy,
-                tx.principal,
-                (tx.db.change, tx.db.removals),
-                tx.now,
-            )
-            ranked = [*found.profile, *found.ranked]
-            ids = [
-                entry_id
-                for hit in ranked
-                for entry_id in (hit.id, *hit.repeats, *hit.dispute, *(hit.partner or ())[:1])
-            ]
-            unreadable += _open(tx, list(dict.fromkeys(ids)), snapshot)
+            layout = _layout(tx, request, room, unreadable)
+            snapshot = _rank(tx, subject, index, partitions, request, query, layout)
+            unreadable += _open_hits(tx, snapshot, request)
             if not unreadable:
-                break
+                canary_hits.note_recall(tx, subject, partitions, query, request.narrowing, layout)
+                return snapshot
             for partition in partitions:
                 for entry_id in unreadable:
                     partition.mark_damaged(entry_id)
-        canary_hits.note_recall(tx, subject, partitions, query, request.narrowing, layout)
-        cited = sorted({cited for hit in ranked for cited in snapshot.opened[hit.id].evidence} - snapshot.opened.keys())
+
+
+def _open_hits(tx: Transaction, snapshot: Snapshot, request: Request) -> list[str]:
+    """Open them and what they cite. If a hit cannot be shown, it stops and returns the ids of all such."""
+    found, ids = snapshot.found, snapshot.ranked_ids()
+    preload.with_parents(tx.db, ids)
+    if unreadable := _open(tx, ids, snapshot):
+        return unreadable
+    ranked = [*found.profile, *found.ranked]
+    if cited := sorted(
+        {cited for hit in ranked for cited in snapshot.opened[hit.id].evidence} - snapshot.opened.keys()
+    ):
         if request.with_profile:  # its many claims only name their evidence, which the reader has found visible
             for encrypted in list(entries.fetch_many(tx.db, cited)):
                 snapshot.rests_on(encrypted.row, expiry_of(tx.db, tx.policy, encrypted.row))
         else:
             found.damaged.extend(_open(tx, cited, snapshot, View.HISTORY))
-        # A proposal or its evidence that the caller cannot see is left out.
-        proposed = [link for hit in ranked for link in snapshot.proposed_ends(hit.id)]
+    # A proposal or its evidence that the caller cannot see is left out.
+    if proposed := [link for hit in ranked for link in snapshot.proposed_ends(hit.id)]:
         _open(tx, sorted({entry_id for link in proposed for entry_id in (link.claim, link.evidence)}), snapshot)
-        return snapshot
+    snapshot.is_opened = True
+    return []
 
 
 def _open(tx: Transaction, ids: list[str], snapshot: Snapshot, view: View = View.AGENT) -> list[str]:
@@ -183,60 +250,89 @@ def _degradations(call: Call, found: Found, failure: str | None, *, vectors_used
 
 
 def _answer(
-    call: Call, request: Request, query: Query, snapshot: Snapshot, degraded: list[str], counters: Iterable[str]
+    call: Call, request: Request, query: Query, snapshot: Snapshot, failure: str | None, setbacks: dict[str, str]
 ) -> Recall | None:
-    found = snapshot.found
-    hits, shown, text, conflicts, omitted = assemble(snapshot, request, query, call.runtime.count_tokens)
+    """None if the snapshot is out of date, and then nothing is recorded."""
+    found, count_tokens = snapshot.found, call.runtime.count_tokens
+    assembled = assemble(snapshot, request, query, count_tokens) if snapshot.is_opened else None
+    names = [(Name.PRINCIPAL, call.principal.id), (Name.SUBJECT, snapshot.subject), (Name.REF, call.ref)]
+
+    def preload_names(db: TenantDb) -> None:
+        if db.connection.is_remote:
+            named = [(kind, name) for kind, name in names if isinstance(name, str)]
+            db.keyring.preload(named, (), events.period_of(snapshot.now))
+
+    def read_ahead(db: TenantDb) -> None:
+        preload_names(db)
+        if not assembled:
+            preload.with_parents(db, snapshot.ranked_ids())
+            _is_ranking_current(db, snapshot)
+
+    def commit(tx: Transaction) -> tuple[str, Answer, list[str]] | None:
+        _, rule = tx.authorise_reading(request.subject)
+        preload_names(tx.db)
+        if (tx.policy.trial_id, tx.principal) != (snapshot.policy.trial_id, snapshot.principal):
+            return None
+        if assembled:
+            if not _are_rows_current(tx, snapshot):
+                return None
+        elif not _is_ranking_current(tx.db, snapshot) or _open_hits(tx, snapshot, request):
+            return None
+        answer = assembled or assemble(snapshot, request, query, count_tokens)
+        degraded = [*_degradations(call, found, failure, vectors_used=query.vector is not None), *setbacks.values()]
+        for counter in setbacks:
+            tx.db.count(counter)
+        return _record(tx, rule, request, snapshot, answer, degraded), answer, degraded
+
+    if (committed := call.write(commit, ahead=read_ahead)) is None:
+        return None
+    recall_id, answer, degraded = committed
+    call.runtime.shown.add(call.principal, answer.shown)
+    return Recall(
+        id=recall_id,
+        hits=answer.hits,
+        text=answer.text,
+        conflicts=answer.conflicts,
+        omitted=answer.omitted,
+        degraded_reasons=degraded,
+        weak=found.weak,
+    )
+
+
+def _record(
+    tx: Transaction, rule: str, request: Request, snapshot: Snapshot, answer: Answer, degraded: list[str]
+) -> str:
+    found, hits = snapshot.found, answer.hits
+    ids = [hit.entry.id for hit in hits]
     facts: dict[str, Any] = {
         "cited": [citation.entry_id for hit in hits for citation in hit.citations[1:]],
-        "omitted": omitted,
-        "conflicts": conflicts,
+        "omitted": answer.omitted,
+        "conflicts": answer.conflicts,
         "withheld": found.withheld_counts,
         "narrowed": found.narrowed_counts,
         "damaged": found.damaged[: limits.REPORTED_PROBLEMS],
         "degraded": bool(degraded),
         "weak": found.weak,
     }
-
-    def commit(tx: Transaction) -> str | None:
-        subject, rule = tx.authorise_reading(request.subject)
-        if not _is_current(tx, snapshot):
-            return None
-        tx.db.count("recalls_degraded", bool(degraded))
-        for counter in counters:
-            tx.db.count(counter)
-        signals.accessed(tx, (hit.entry.id for hit in hits))
-        if any(withheld.endswith(":error") for withheld in found.withheld_counts):
-            tx.count_for_canary(subject, "errors")
-        return tx.record(
-            EventName.READ,
-            rule=rule,
-            subject=subject,
-            ref=call.ref,
-            entries=[hit.entry.id for hit in hits],
-            facts={name: value for name, value in facts.items() if value},
-            details={
-                **tx.free_text(query=request.query),
-                "scores": [hit.score for hit in hits],
-                **_explanation(hits, request),
-                "withheld": found.withheld_ids,
-                **_narrowing(found, request),
-                "degraded": degraded,
-            },
-        )
-
-    recall_id = call.write(commit)
-    if recall_id is None:
-        return None
-    call.runtime.shown.add(call.principal, shown)
-    return Recall(
-        id=recall_id,
-        hits=hits,
-        text=text,
-        conflicts=conflicts,
-        omitted=omitted,
-        degraded_reasons=degraded,
-        weak=found.weak,
+    tx.db.count("recalls_degraded", bool(degraded))
+    signals.accessed(tx, ids)
+    if any(withheld.endswith(":error") for withheld in found.withheld_counts):
+        tx.count_for_canary(snapshot.subject, "errors")
+    return tx.record(
+        EventName.READ,
+        rule=rule,
+        subject=snapshot.subject,
+        ref=tx.call.ref,
+        entries=ids,
+        facts={name: value for name, value in facts.items() if value},
+        details={
+            **tx.free_text(query=request.query),
+            "scores": [hit.score for hit in hits],
+            **_explanation(hits, request),
+            "withheld": found.withheld_ids,
+            **_narrowing(found, request),
+            "degraded": degraded,
+        },
     )
 
 
@@ -259,14 +355,21 @@ def _narrowing(found: Found, request: Request) -> dict[str, Any]:
     return {name: value for name, value in asked.items() if value}
 
 
-def _is_current(tx: Transaction, snapshot: Snapshot) -> bool:
-    if (tx.policy.trial_id, tx.principal) != (
-        snapshot.policy.trial_id,
-        snapshot.principal,
-    ) or snapshot.first_expiry <= tx.now:
+def _is_ranking_current(db: TenantDb, snapshot: Snapshot) -> bool:
+    """Are the entries that were searched as they were? Those of other subjects may have changed."""
+    change, removals = snapshot.change
+    if db.removals != removals or db.change <= change or snapshot.subject is ANY:
+        return (db.change, db.removals) == snapshot.change
+    token = db.keyring.find(Name.SUBJECT, snapshot.subject) if isinstance(snapshot.subject, str) else None
+    return not entries.has_changes(db, [entries.SHARED_TOKEN, *([token] if token else [])], change)
+
+
+def _are_rows_current(tx: Transaction, snapshot: Snapshot) -> bool:
+    if snapshot.first_expiry <= tx.now:
         return False
     if (tx.db.change, tx.db.removals) == snapshot.change:
         return True
+    preload.with_parents(tx.db, list(snapshot.rows))
     rows = ((entries.fetch_row(tx.db, was.id), was) for was in snapshot.rows.values())
     # That another caller has read an entry is no change to it.
     return all(

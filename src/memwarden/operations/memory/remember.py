@@ -4,20 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from memwarden.audit import events
 from memwarden.contract.admission import screens_for, will_be_active
 from memwarden.contract.provenance import first_label
 from memwarden.engine import echoes, indexing, writer
 from memwarden.engine.screener import Screener
 from memwarden.engine.transaction import Call, Transaction
-from memwarden.engine.write_plan import Planned, Planner, key_conflict, with_location
+from memwarden.engine.write_plan import Planned, Planner, key_conflict, with_location, write_key
 from memwarden.engine.writer import Written
 from memwarden.model.draft import Draft
-from memwarden.model.enums import Classification
+from memwarden.model.enums import SHARED, Classification
 from memwarden.model.errors import Denied, InvalidInput, WriteConflict
 from memwarden.model.label import Label
 from memwarden.retrieval import language
 from memwarden.retrieval.index_record import Prepared
-from memwarden.storage.tables.keyring import WriteKey
+from memwarden.storage.read_ahead import QueryList
+from memwarden.storage.tables import blocked_sources
+from memwarden.storage.tables.keyring import Name, WriteKey
+from memwarden.storage.tables.preload import with_parents
+from memwarden.storage.tenant import TenantDb
 
 _Wanted = tuple[Draft, Classification | None]  # what to make an index record of: see `indexing.embedded_as`
 
@@ -46,6 +51,7 @@ def store(call: Call, plan_all: Callable[[Planner], list[Planned]], as_given: Se
     screener = Screener(call.runtime.storage.keys)
     prepared: dict[int, Prepared] = {}
     made_for: dict[int, _Wanted] = {}
+    preload = _preloader(call, as_given)
 
     def unprepared(tx: Transaction, plans: list[Planned]) -> dict[int, _Wanted]:
         wanted = (
@@ -55,21 +61,49 @@ def store(call: Call, plan_all: Callable[[Planner], list[Planned]], as_given: Se
         )
         return {number: item for number, item in wanted if made_for.get(number) != item}
 
+    def planned(tx: Transaction) -> list[Planned]:
+        preload(tx.db)
+        return plan_all(Planner(tx, screener))
+
     def commit(tx: Transaction) -> list[Written] | dict[int, _Wanted]:
-        plans = plan_all(Planner(tx, screener))
+        plans = planned(tx)
         indexing.defer(tx, plans)
         # Since the embedding, a tombstone may have run out, or a new policy may have changed what is stored.
         return unprepared(tx, plans) or writer.write_plans(tx, plans, prepared)
 
     outcome: list[Written] | dict[int, _Wanted] | None = _without_preflight(call, as_given, screener)
+    if not outcome and len(as_given) == 1 and not call.runtime.embedder.is_hosted:
+        outcome = call.guess(lambda tx: unprepared(tx, planned(tx)), finding_nothing=True)
     if not outcome:
-        with call.read() as tx:
-            outcome = unprepared(tx, plan_all(Planner(tx, screener)))
+        with call.read(ahead=preload) as tx:
+            outcome = unprepared(tx, planned(tx))
     while isinstance(outcome, dict):
         prepared |= _prepare(call, outcome)
         made_for |= outcome
-        outcome = call.write(commit)
+        outcome = call.write(commit, ahead=preload)
+    call.runtime.cache.note_written(call.tenant, {written.entry.subject for written in outcome})
     return outcome
+
+
+def _preloader(call: Call, drafts: Sequence[Draft]) -> Callable[[TenantDb], None]:
+    """Asks a database server at once for what planning and storing the drafts will look up."""
+    if not call.runtime.storage.database.is_remote:
+        return lambda db: None
+    principal, period = call.principal, events.period_of(call.runtime.now())
+    names: list[tuple[Name, object]] = [(Name.PRINCIPAL, principal.id)]
+    keys = []
+    for draft in drafts:
+        subject = draft.subject or principal.subject or SHARED
+        names += (Name.SUBJECT, subject), (Name.SOURCE, draft.source), (Name.CONVERSATION, draft.conversation)
+        keys += [key] if (key := write_key(principal, subject, draft)) else []
+    named = [(kind, name) for kind, name in dict.fromkeys(names) if isinstance(name, str)]
+
+    def preload(db: TenantDb) -> None:
+        if isinstance(db.connection, QueryList) and any(draft.source for draft in drafts):
+            blocked_sources.blocked(db)
+        with_parents(db, db.keyring.preload(named, keys, period))
+
+    return preload
 
 
 def _prepare(call: Call, wanted: dict[int, _Wanted]) -> dict[int, Prepared]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -12,11 +12,12 @@ from memwarden.model import limits
 from memwarden.model.errors import IntegrityError, MemwardenError, Unavailable
 from memwarden.storage import schema
 from memwarden.storage.backend import Backend, Needs
-from memwarden.storage.database import Connection
+from memwarden.storage.database import Connection, OnRollback
 from memwarden.storage.files import create_file
 from memwarden.storage.postgres import dialect, schemas
 from memwarden.storage.postgres.connection import PostgresConnection
 from memwarden.storage.postgres.database import Postgres
+from memwarden.storage.postgres.pipeline import Pipeline
 from memwarden.storage.postgres.server import Server, Session
 from memwarden.storage.sqlite import SQLite, table_names
 
@@ -25,23 +26,22 @@ class PostgresBackend(Backend):
     def __init__(self, project: Path, needs: Needs, url: str) -> None:
         super().__init__(project, needs)
         self._server = Server(url, needs.minimum_tls)
-        with self._server.session() as session:
-            [(cluster,)] = session.execute("SELECT system_identifier FROM pg_control_system()")
-            # Standbys share all three, so a promotion is no move.
-            self.path = Path(f"postgres:{cluster}", session.info.dbname, self._server.schema)
+        cluster, database = self._server.place
+        self.path = Path(f"postgres:{cluster}", database, self._server.schema)
 
     def exists(self) -> bool:
-        with self._server.session() as session:
+        with self._server.transaction() as session:
             return "store" in schemas.own_tables(session, self._server.schema)
 
-    def open(self, on_rollback: Callable[[], None] = lambda: None) -> Postgres:
+    def open(self, on_rollback: OnRollback = lambda tenant: None) -> Postgres:
         return Postgres(self._server, on_rollback, synchronous=self.needs.synchronous)
 
     @contextmanager
     def locked(self, name: str = "lock", seconds: float = limits.LOCK_WAIT_SECONDS) -> Iterator[None]:
+        """The lock is an open transaction's, which a pooler keeps on one session. That holds no snapshot."""
         number, deadline = self._server.lock_number("set-up", name), time.monotonic() + seconds
-        with self._server.session() as session:
-            while session.execute("SELECT pg_try_advisory_lock($1)", [number]).fetchone() != (True,):
+        with self._server.transaction() as session:
+            while session.execute(f"SELECT pg_try_advisory_xact_lock({number})").fetchone() != (True,):
                 if time.monotonic() >= deadline:
                     raise Unavailable(f"Another process holds the store's {name}. Try again when it has finished.")
                 time.sleep(0.05)
@@ -51,7 +51,6 @@ class PostgresBackend(Backend):
         in_use = "SELECT 1 FROM pg_stat_activity WHERE application_name = $1 AND datname = current_database()"
         deadline = time.monotonic() + 1  # a session that was just closed is listed a moment longer
         with self._server.session() as session:
-            session.execute("SET application_name = 'memwarden'")
             while session.execute(in_use, [self._server.client_name]).fetchone():
                 if time.monotonic() > deadline:
                     raise Unavailable("The store is open in another process. Stop every one; nothing was changed.")
@@ -80,9 +79,10 @@ class PostgresBackend(Backend):
                 raise
 
     def _load(self, source: Connection, session: Session) -> None:
-        target = PostgresConnection(self._server, session, namespaced=self.needs.namespaced)
+        target = PostgresConnection(self._server, session, Pipeline(session), namespaced=self.needs.namespaced)
         with session.transaction():
             schema.create(target, *source.execute("SELECT id, format, epoch FROM store").fetchone())
+            target.send()
         tenants = source.execute("SELECT tenant FROM tenants").fetchall()
         for (tenant,) in tenants:
             target.ensure_tenant_partition(tenant)

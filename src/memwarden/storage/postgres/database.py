@@ -1,34 +1,57 @@
-"""A pool on the primary. Any number of processes write side by side, each to other tenants."""
+"""A pool on the primary. Each tenant commits by itself, under a lock of its own.
+
+Every write also shares the store's lock. Only one that runs alone, such as a change of policy, takes that for itself.
+"""
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import psycopg
-from psycopg.pq import TransactionStatus
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from memwarden.model import limits
+from memwarden.model import limits, pacing
 from memwarden.model.errors import MemwardenError, PolicyError, Unavailable
 from memwarden.model.label import STORE_TENANT
 from memwarden.storage import schema
-from memwarden.storage.database import Connection, Database, Job, Standby
+from memwarden.storage.database import Connection, Database, Job, Lane, OnRollback, Query, Rows, Standby
 from memwarden.storage.postgres import dialect, schemas
-from memwarden.storage.postgres.connection import PostgresConnection, scope
-from memwarden.storage.postgres.history import Acknowledged
-from memwarden.storage.postgres.server import Server, Session, explain
+from memwarden.storage.postgres.connection import PostgresConnection
+from memwarden.storage.postgres.pipeline import Pipeline
+from memwarden.storage.postgres.server import DIRECT_URL, NEEDS_DIRECT, SESSION_OPTIONS, Server, Session, explain
 from memwarden.storage.sqlite import table_names
 
 log = logging.getLogger("memwarden")
 
 _SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
+# Its results tell one run of a server from another, and whether it waits for a standby.
+_OPENING = """
+SELECT pg_postmaster_start_time()::text, current_setting('synchronous_standby_names') != '',
+       set_config('memwarden.scope', ?, true)
+"""
+_FOR_TENANT = f"{_OPENING}, pg_advisory_xact_lock_shared(?), pg_advisory_xact_lock(?)"
+_ALONE = f"{_OPENING}, set_config('lock_timeout', ?, true), pg_advisory_xact_lock(?)"
+_WRITERS = """
+SELECT virtualtransaction FROM pg_locks
+WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32) + objid::bigint = ? AND objsubid = 1
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
+_NO_LEADER = f"{NEEDS_DIRECT}. Until then, every process runs the scheduled jobs, which is safe but wasteful."
+_FIRST_WAIT_MS = 100  # for the store's lock. Other writers queue behind whoever waits for it.
+_NO_STANDBY = (
+    "storage.replication.sync_mode: the policy says synchronous, and the server waits for no standby. "
+    "Set its synchronous_standby_names."
+)
 # A standby replays the log of the whole server. A logical stream is connected to one database, and what only copies
 # the log replays nothing. A role that may not see that much (the state is null) knows those tools by their names.
 _STANDBYS = """
@@ -44,29 +67,52 @@ WHERE relnamespace = current_schema()::regnamespace AND relname = ANY(?) AND NOT
 """
 
 
+@dataclass
+class _Kept:
+    """What lasts as long as a session of the pool."""
+
+    pipeline: Pipeline
+    checked_run: str | None = None  # of the server, on which the guard passed
+
+
+def _scope(tenant: str | None) -> str:
+    return f"tenant:{tenant}" if tenant else dialect.WHOLE_STORE
+
+
 class Postgres(Database):
     driver_error = psycopg.Error
     jobs_per_commit = 32  # PostgreSQL slows down past 64 savepoints
+    is_remote = True
 
-    def __init__(self, server: Server, on_rollback: Callable[[], None], *, synchronous: bool) -> None:
+    def __init__(self, server: Server, on_rollback: OnRollback, *, synchronous: bool) -> None:
         super().__init__(on_rollback)
         self._server = server
         self._synchronous = synchronous
+        self._lanes: weakref.WeakValueDictionary[str | None, Lane] = weakref.WeakValueDictionary()
+        self._lanes_lock = threading.Lock()
         self._leader: Session | None = None
         self._leader_lock = threading.Lock()
         self._guard: Callable[[PostgresConnection], None] | None = None
-        self._passed: weakref.WeakSet[Session] = weakref.WeakSet()
-        self.acknowledged = Acknowledged()
-        with server.session() as session:
-            self._name = f"PostgreSQL, database {session.info.dbname}, schema {server.schema}"
+        self._kept: weakref.WeakKeyDictionary[Session, _Kept] = weakref.WeakKeyDictionary()
+        self._store_lock = server.lock_number("store")
+        with server.transaction() as session:
             [(self.namespaced,)] = session.execute("SELECT relkind = 'p' FROM pg_class WHERE oid = 'bodies'::regclass")
-            self._prepare(session)
+            if synchronous and session.execute("SHOW synchronous_standby_names").fetchone() == ("",):
+                raise PolicyError(_NO_STANDBY)
             if self.namespaced:
                 schemas.admit_dumps(session)
-        self._pool: ConnectionPool[Session] = ConnectionPool(
+        if not server.has_sessions:
+            log.warning("%s", _NO_LEADER, extra={"alert": "no_direct_connection"})
+        elif server.is_pooled:
+            try:  # at once, so that a wrong address shows, and a restore sees this process
+                self._leader = server.connect(server.client_name)
+            except psycopg.Error as error:
+                raise explain(error, DIRECT_URL) from None
+        self._pool = ConnectionPool(
             server.conninfo,
-            kwargs={"autocommit": True, "cursor_factory": psycopg.RawCursor},
-            configure=self._prepare,
+            connection_class=Session,
+            kwargs=SESSION_OPTIONS | {"application_name": server.pool_name},
+            configure=server.prepare,
             min_size=1,
             max_size=limits.SERVER_CONNECTIONS,
             reconnect_timeout=1,  # then the next caller tries afresh, so no long back-off outlasts an outage
@@ -75,52 +121,65 @@ class Postgres(Database):
         )
 
     def __str__(self) -> str:
-        return self._name
-
-    def _prepare(self, session: Session) -> None:
-        """A newly promoted primary is checked before it can acknowledge anything."""
-        self._server.prepare(session)
-        if self._synchronous and session.execute("SHOW synchronous_standby_names").fetchone() == ("",):
-            raise PolicyError(
-                "storage.replication.sync_mode: the policy says synchronous, and the server waits for no standby. "
-                "Set its synchronous_standby_names."
-            )
+        return f"PostgreSQL, database {self._server.place[1]}, schema {self._server.schema}"
 
     def explain(self, error: psycopg.Error) -> MemwardenError:
         return explain(error)
 
     def guard(self, check: Callable[[PostgresConnection], None]) -> None:
-        """From now on, no session is used until `check` has passed on it. Its snapshot begins with its first query."""
+        """From now on, `check` must pass on each session, and again if a pooler leads it to another run of a server.
+
+        Its snapshot begins with its first query.
+        """
         self._guard = check
 
-    def _pass_guard(self, transaction: PostgresConnection) -> None:
-        if self._guard and transaction.session not in self._passed:
-            transaction.command(f"{_SNAPSHOT}; {scope(STORE_TENANT)}", limits.SERVER_SECONDS)
-            self._guard(transaction)
-            transaction.command("COMMIT", limits.SERVER_SECONDS)
-            self._passed.add(transaction.session)
+    def _open(self, transaction: PostgresConnection, begin: str, opening: Query) -> Rows:
+        transaction.execute(begin)
+        if transaction.session.is_pooled:
+            transaction.execute(self._server.local_settings)
+        return transaction.execute(*opening)
+
+    def _begin(self, transaction: PostgresConnection, begin: str, opening: Query, ahead: Sequence[Query]) -> None:
+        """One round trip, unless the guard has to run."""
+        kept = self._kept[transaction.session]
+        while True:
+            if self._guard and kept.checked_run is None:
+                checked = self._open(transaction, _SNAPSHOT, (_OPENING, (dialect.WHOLE_STORE,)))
+                self._guard(transaction)
+                kept.checked_run = checked.fetchone()[0]
+                transaction.execute("COMMIT")
+            opened = self._open(transaction, begin, opening)
+            transaction.read_ahead(ahead)
+            transaction.send(limits.SERVER_LOCK_SECONDS + limits.SERVER_SECONDS)
+            run, awaits_standby = opened.fetchone()[:2]
+            if self._synchronous and not awaits_standby:  # as a newly promoted primary may not
+                raise Unavailable(_NO_STANDBY)
+            if not self._guard or run == kept.checked_run:
+                return
+            kept.checked_run = None
+            transaction.rollback()
 
     @contextmanager
-    def _transaction(self, begin: str, writing_to: Collection[str] = ()) -> Iterator[PostgresConnection]:
+    def _transaction(self, begin: str, opening: Query, ahead: Sequence[Query]) -> Iterator[PostgresConnection]:
+        pacing.before_waiting()
         # After a restart or a promotion every idle session is dead, which shows before any work is done.
         for spare in reversed(range(limits.SERVER_CONNECTIONS + 1)):
             try:
                 session = self._pool.getconn(limits.SERVER_SECONDS)
             except PoolTimeout:
                 raise psycopg.OperationalError("no primary answers, or every connection is busy") from None
-            transaction, began = PostgresConnection(self._server, session, namespaced=self.namespaced), time.monotonic()
+            kept = self._kept.get(session) or self._kept.setdefault(session, _Kept(Pipeline(session)))
+            transaction = PostgresConnection(self._server, session, kept.pipeline, namespaced=self.namespaced)
+            began = time.monotonic()
             try:
                 try:
-                    self._pass_guard(transaction)
-                    transaction.command(begin, limits.SERVER_LOCK_SECONDS + limits.SERVER_SECONDS)
+                    self._begin(transaction, begin, opening, ahead)
                 except psycopg.OperationalError:
                     if session.closed and spare and time.monotonic() < began + 1:
                         continue
                     raise
                 yield transaction
-                if session.pgconn.transaction_status == TransactionStatus.INERROR:  # COMMIT would undo it, silently
-                    raise psycopg.OperationalError("a statement failed, so nothing was stored")
-                self.acknowledged.commit(transaction, writing_to if self._guard else ())
+                transaction.commit()
                 return
             finally:
                 self._give_back(transaction)
@@ -128,8 +187,7 @@ class Postgres(Database):
     def _give_back(self, transaction: PostgresConnection) -> None:
         session = transaction.session
         try:
-            if session.pgconn.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
-                transaction.command("ROLLBACK", limits.SERVER_SECONDS)
+            transaction.rollback()
         except psycopg.Error:  # closing undoes it too, and the caller gets the error that came first
             session.close()
         finally:
@@ -137,37 +195,59 @@ class Postgres(Database):
             self._pool.putconn(session)
 
     @contextmanager
-    def read(self, tenant: str = STORE_TENANT) -> Iterator[PostgresConnection]:
+    def read(self, tenant: str = STORE_TENANT, ahead: Sequence[Query] = ()) -> Iterator[PostgresConnection]:
         self.check_usable()
         try:
-            with self._transaction(f"{_SNAPSHOT}; {scope(tenant)}") as snapshot:
+            with self._transaction(_SNAPSHOT, (_OPENING, (_scope(tenant),)), ahead) as snapshot:
                 yield snapshot
         except psycopg.Error as error:
             raise explain(error) from None
 
-    def _locks(self, tenants: set[str]) -> str:
-        """All before any work and in one order, so that writers cannot deadlock."""
-        store = self._server.lock_number("store")
-        if STORE_TENANT in tenants:
-            return f"SELECT pg_advisory_xact_lock({store})"
-        numbers = sorted(self._server.lock_number("tenant", tenant) for tenant in tenants)
-        own = "".join(f", pg_advisory_xact_lock({number})" for number in numbers)
-        return f"SELECT pg_advisory_xact_lock_shared({store}){own}"
+    def _lane(self, tenant: str | None) -> Lane:
+        with self._lanes_lock:
+            return self._lanes.get(tenant) or self._lanes.setdefault(tenant, Lane())
+
+    def await_writers(self) -> None:
+        deadline, writers = time.monotonic() + limits.SERVER_LOCK_SECONDS, set(self._ask(_WRITERS, self._store_lock))
+        while writers:
+            if time.monotonic() > deadline:
+                raise Unavailable("A long write is still under way in another process. Try again when it has ended.")
+            time.sleep(0.02)
+            writers.intersection_update(self._ask(_WRITERS, self._store_lock))
+
+    def _alone(self, stack: ExitStack, ahead: Sequence[Query]) -> PostgresConnection:
+        """Waits out long writes without the lock, and then asks for it briefly, so that no tenant queues behind one."""
+        deadline, wait_ms = time.monotonic() + limits.SERVER_LOCK_SECONDS, _FIRST_WAIT_MS
+        while True:
+            self.await_writers()
+            opening = _ALONE, (dialect.WHOLE_STORE, str(wait_ms), self._store_lock)
+            try:
+                transaction = stack.enter_context(self._transaction(_WRITE, opening, ahead))
+            except psycopg.errors.LockNotAvailable:
+                if time.monotonic() > deadline:
+                    raise
+                wait_ms *= 2
+            else:
+                transaction.execute(f"SET LOCAL lock_timeout = '{limits.SERVER_LOCK_SECONDS}s'")
+                return transaction
 
     def _run(self, jobs: list[Job[Any]]) -> None:
-        tenants = {job.tenant for job in jobs}
-        begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; {self._locks(tenants)}"
-        with self._transaction(f"{begin}; {scope(jobs[0].tenant)}", tenants) as transaction:
+        tenant, ahead = jobs[0].tenant, [query for job in jobs for query in job.ahead]
+        with ExitStack() as stack:
+            if tenant is None:
+                transaction = self._alone(stack, ahead)
+            else:
+                opening = _FOR_TENANT, (_scope(tenant), self._store_lock, self._server.lock_number("tenant", tenant))
+                transaction = stack.enter_context(self._transaction(_WRITE, opening, ahead))
             if len(jobs) == 1:
-                jobs[0].result = jobs[0].work(transaction)
+                self._work(transaction, jobs[0])
                 return
             for job in jobs:
-                transaction.command(f"SAVEPOINT job; {scope(job.tenant)}", limits.SERVER_SECONDS)
-                if not self._succeeds(transaction, job):
-                    transaction.command("ROLLBACK TO job", limits.SERVER_SECONDS)
-
-    def _outlasts(self, error: psycopg.Error) -> bool:
-        return not isinstance(error, psycopg.OperationalError)
+                saved = transaction.execute("SAVEPOINT job")
+                if not self._succeeds(transaction, job, functools.partial(transaction.can_return_to, saved)):
+                    transaction.execute("ROLLBACK TO job")
+                    if isinstance(job.error, psycopg.Error):  # until then, the server takes nothing else
+                        transaction.send()
 
     def export(self, target: Connection, wanted: Callable[[str], bool], left_out: Sequence[str] = ()) -> None:
         target.execute("BEGIN")
@@ -177,13 +257,14 @@ class Postgres(Database):
             for table in filter(wanted, table_names(target)):
                 marks = ", ".join("?" for _ in target.execute(f"PRAGMA table_info({table})"))
                 for where, arguments in each_tenant if self.namespaced and table in dialect.NAMESPACED else [("", ())]:
-                    source.command("SAVEPOINT part", limits.SERVER_SECONDS)
+                    source.execute("SAVEPOINT part")
                     classes = left_out if table == "bodies" else ()
                     also = f"{'AND' if where else 'WHERE'} {schema.outside_classes(len(classes))}" if classes else ""
                     rows = source.stream(f"SELECT * FROM {table} {where} {also}", (*arguments, *classes))
                     target.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
                     # Lets go of the tenant's table, as the server has room for only so many locks.
-                    source.command("ROLLBACK TO part; RELEASE part", limits.SERVER_SECONDS)
+                    source.execute("ROLLBACK TO part")
+                    source.execute("RELEASE part")
         target.execute("COMMIT")
 
     def truncate_log(self) -> bool:
@@ -198,6 +279,8 @@ class Postgres(Database):
         return int(self._ask("SELECT pg_database_size(current_database())")[0][0])
 
     def problems(self) -> Iterator[str]:
+        if not self._server.has_sessions:
+            yield _NO_LEADER
         for (name,) in self._ask(
             "SELECT name FROM pg_settings WHERE name IN ('fsync', 'full_page_writes') AND setting = 'off'"
         ):
@@ -219,8 +302,10 @@ class Postgres(Database):
         """The first to ask leads, until its session ends."""
         with self._leader_lock:
             self.check_usable()
+            if not self._server.has_sessions:
+                return True
             try:
-                self._leader = self._leader or self._server.connect()
+                self._leader = self._leader or self._server.connect(self._server.client_name)
                 # Taking a lock that the session holds already succeeds.
                 taken = self._leader.execute("SELECT pg_try_advisory_lock($1)", [self._server.lock_number("leader")])
                 return taken.fetchone() == (True,)
@@ -255,7 +340,11 @@ class Postgres(Database):
     def close(self) -> None:
         if os.getpid() != self._process:
             return  # the parent's sessions are not ours to close
-        with self._write_lock, self._leader_lock:
-            self._closed = True
+        with self._lanes_lock:
+            self._closed, lanes = True, list(self._lanes.values())
+        for lane in lanes:
+            with lane.lock:  # a commit that is under way ends first
+                pass
+        with self._leader_lock:
             self._resign()
             self._pool.close()

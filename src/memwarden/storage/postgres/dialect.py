@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import functools
 import re
+from typing import NamedTuple
 
 # Under `namespace` isolation, each tenant has these in a schema of its own.
 NAMESPACED = ("bodies", "entry_keys")
 WHOLE_STORE = "store"
 
+_ONE_WAY_IN = {"store", "tenants", "tenant_keys", "detail_keys", "blocked_sources", "journal"}  # their keys
 _TYPES = {"INTEGER": "BIGINT", "BLOB": "BYTEA", "TEXT": 'TEXT COLLATE "C"'}
 _NEW_TABLE = re.compile(r"\s*CREATE TABLE (\w+) \(\s*(tenant )?")
 # A session that has named no scope sees no row.
 _IN_SCOPE = f"current_setting('memwarden.scope', true) IN ('{WHOLE_STORE}', 'tenant:' || tenant)"
 
 
+class Statement(NamedTuple):
+    text: bytes
+    tables: frozenset[str]  # that it names
+    is_query: bool  # it changes none of them
+    has_one_plan: bool  # whatever its arguments. A plan that suits the average tenant can scan all of a large one.
+
+
 @functools.lru_cache(maxsize=1_024)
-def query(sql: str) -> bytes:
+def statement(sql: str) -> Statement:
     highest = 0
 
     def numbered(mark: re.Match[str]) -> str:
@@ -27,7 +36,11 @@ def query(sql: str) -> bytes:
 
     sql = re.sub(r"\?(\d*)", numbered, sql)
     sql = re.sub(r"json_each\((\$\d+)\)", r"json_array_elements_text(\1::json)", sql)
-    return re.sub(r"INDEXED BY \w+", "", sql).encode()
+    sql = re.sub(r"INDEXED BY \w+", "", sql).strip()
+    tables = frozenset(re.findall(r"\b(?:FROM|JOIN|INTO|(?<!DO )UPDATE)\s+(\w+)", sql))
+    only_inserts = sql.startswith("INSERT") and "SELECT" not in sql
+    has_one_plan = (only_inserts or tables <= _ONE_WAY_IN) and not sql.startswith(("DECLARE", "FETCH"))
+    return Statement(sql.encode(), tables, sql.startswith(("SELECT", "DECLARE", "FETCH")), has_one_plan)
 
 
 def definition(sql: str, *, namespaced: bool) -> str:

@@ -260,18 +260,26 @@ def _select(
 
 
 def fetch(db: TenantDb, entry_id: str, part: str = "content") -> EncryptedEntry | None:
-    found = list(_select(db, part, "e.id = ?", (entry_id,)))
+    known = db.preloaded.get(entry_id) if part == "content" else None
+    found = [known] if known else list(_select(db, part, "e.id = ?", (entry_id,)))
     return found[0] if found else None
 
 
 def fetch_many(db: TenantDb, ids: Sequence[str], part: str = "content") -> Iterator[EncryptedEntry]:
     """Those that exist, in any order."""
+    if db.preloaded and part == "content":
+        known = {entry_id: db.preloaded[entry_id] for entry_id in ids if entry_id in db.preloaded}
+        yield from known.values()
+        ids = [entry_id for entry_id in ids if entry_id not in known]
     for start in range(0, len(ids), limits.PAGE_ROWS):
         page = tuple(ids[start : start + limits.PAGE_ROWS])
         yield from _select(db, part, f"e.id IN ({','.join('?' * len(page))})", page, "entries_by_id")
 
 
 def fetch_row(db: TenantDb, entry_id: str) -> Row | None:
+    known: EncryptedEntry | None = db.preloaded.get(entry_id)
+    if known:
+        return known.row
     fields = db.connection.execute(
         "SELECT * FROM entries WHERE tenant = ? AND id = ?", (db.tenant, entry_id)
     ).fetchone()
@@ -342,6 +350,8 @@ def without_body(db: TenantDb) -> list[Row]:
 
 
 def subjects_of(db: TenantDb, ids: Sequence[str]) -> list[bytes]:
+    if db.preloaded.keys() >= set(ids):
+        return sorted({db.preloaded[entry_id].row.subject for entry_id in ids})
     where = "tenant = ? AND id IN (SELECT value FROM json_each(?))"
     sql = f"SELECT DISTINCT subject FROM entries INDEXED BY entries_by_id WHERE {where}"
     return [token for (token,) in db.connection.execute(sql, (db.tenant, json.dumps(list(ids))))]
@@ -354,10 +364,19 @@ def count_around(db: TenantDb, at: int) -> tuple[int, int]:
     return total - later, later
 
 
-def altered_since(db: TenantDb, change: int) -> Iterator[EncryptedEntry]:
+def altered_since(db: TenantDb, change: int, limit: int = NO_LIMIT) -> Iterator[EncryptedEntry]:
     """Entries that existed at `change` and have changed since, with their index record."""
-    where = "e.change > e.seq AND e.change > ?2 AND e.seq <= ?2 ORDER BY e.change"
-    return _select(db, "material", where, (change,), "entries_changed")
+    where = "e.change > e.seq AND e.change > ?2 AND e.seq <= ?2 ORDER BY e.change LIMIT ?"
+    return _select(db, "material", where, (change, limit), "entries_changed")
+
+
+def has_changes(db: TenantDb, subjects: Sequence[bytes], change: int) -> bool:
+    """Has an entry of these subjects been written or altered since `change`?"""
+    own = f"tenant = ?1 AND subject IN ({', '.join(f'?{3 + place}' for place in range(len(subjects)))})"
+    written = f"SELECT 1 FROM entries INDEXED BY entries_by_subject WHERE {own} AND seq > ?2"
+    altered = f"SELECT 1 FROM entries INDEXED BY entries_changed WHERE {own} AND change > seq AND change > ?2"
+    sql = f"{written} UNION ALL {altered} LIMIT 1"
+    return db.connection.execute(sql, (db.tenant, change, *subjects)).fetchone() is not None
 
 
 def ids_altered_since(db: TenantDb, change: int) -> list[str]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from enum import StrEnum
 from hashlib import sha256
 from typing import Any
@@ -19,11 +21,17 @@ from memwarden.crypto.encryption import (
     new_key,
     version_of,
 )
+from memwarden.model import limits
 from memwarden.model.errors import IntegrityError
 from memwarden.storage.database import Connection, upsert
 
 _CACHED_NAMES = 50_000
 _TOKEN_BYTES = 16
+_NAMES_WITH_DETAIL_KEY = """
+SELECT lookup, token, kind, sealed,
+       (SELECT wrapped FROM detail_keys d WHERE d.tenant = ?1 AND d.subject = n.token AND d.period = ?2)
+FROM names n
+"""
 
 # An idempotency key with its scope: the subject's name (None if shared), the writer, the purpose, and the key itself.
 WriteKey = tuple[str | None, str, str | None, str]
@@ -65,6 +73,13 @@ class Keyring:
         self._store_id = store_id
         self._tenant = tenant
         self._keys = keys
+        # What this transaction already knows to be missing, or has found for an idempotency key.
+        self._unknown_names: set[tuple[str, str]] = set()
+        self._without_detail_key: set[tuple[bytes, int | None]] = set()  # None is every period
+        self._bindings: dict[bytes, tuple[str, bytes] | None] = {}
+
+    def on(self, connection: Connection) -> Keyring:
+        return Keyring(connection, self._store_id, self._tenant, self._keys)
 
     def wrap(self, secret: bytes, *what: object) -> bytes:
         return self._keys.cipher.encrypt(secret, (self._store_id, self._tenant, *what))
@@ -99,12 +114,12 @@ class Keyring:
 
     def find(self, kind: Name, name: str) -> bytes | None:
         token = self._keys.tokens.get((kind, name))
-        if token is None:
-            row = self._look_up("token", "names", kind, name)
+        if token is None and (kind, name) not in self._unknown_names:
+            row = self._look_up("token, kind, sealed", "names", kind, name)
             if row is None:
                 return None
             token = row[0]
-            if self.name(token) != name:  # a row that points one name at another's pseudonym
+            if self._open_name(*row) != name:  # a row that points one name at another's pseudonym
                 raise self._damaged(f"a {kind}'s row in the table names")
             self._remember(kind, name, token)
         return token
@@ -115,6 +130,7 @@ class Keyring:
         if token is None:
             token = os.urandom(_TOKEN_BYTES)
             self.add_name(kind, name, token)
+            self._without_detail_key.add((token, None))
         return token
 
     def optional_token(self, kind: Name, name: str | None) -> bytes | None:
@@ -126,6 +142,7 @@ class Keyring:
             upsert("names", "tenant, token", "kind, lookup, sealed"),
             (self._tenant, token, kind.value, self.lookup(kind, name), encrypted),
         )
+        self._unknown_names.discard((kind, name))
         self._remember(kind, name, token)
 
     def name(self, token: bytes) -> str:
@@ -145,13 +162,60 @@ class Keyring:
             ).fetchone()
             if row is None:
                 return None
-            kind, encrypted = row
-            try:
-                name = self.unwrap(encrypted, "name", kind, token).decode()
-            except DecryptionError:
-                raise self._damaged("a row of the table names") from None
-            self._remember(kind, name, token)
+            name = self._open_name(token, *row)
         return name
+
+    def _open_name(self, token: bytes, kind: str, encrypted: bytes) -> str:
+        try:
+            name = self.unwrap(encrypted, "name", kind, token).decode()
+        except DecryptionError:
+            raise self._damaged("a row of the table names") from None
+        self._remember(kind, name, token)
+        return name
+
+    def _ask(self, select: str, column: str, values: Sequence[bytes], *arguments: object) -> Iterator[Any]:
+        """Every page is asked for before any is read."""
+        pages = (values[start : start + limits.PAGE_ROWS] for start in range(0, len(values), limits.PAGE_ROWS))
+        where = f"WHERE tenant = ?1 AND {column} IN"
+        asked = [
+            self._connection.execute(
+                f"{select} {where} ({','.join('?' * len(page))})", (self._tenant, *arguments, *page)
+            )
+            for page in pages
+        ]
+        return itertools.chain.from_iterable(asked)
+
+    def preload_names(self, tokens: Iterable[bytes]) -> None:
+        """One round trip for all that are not cached."""
+        wanted = [token for token in tokens if token not in self._keys.names]
+        for row in self._ask("SELECT token, kind, sealed FROM names", "token", wanted):
+            with suppress(IntegrityError):  # raised again for the entry that needs it
+                self._open_name(*row)
+
+    def preload(self, names: Iterable[tuple[Name, str]], keys: Iterable[WriteKey], period: int) -> list[str]:
+        """One round trip for names, their detail keys, and idempotency keys. It returns the ids bound to those."""
+        cached, lookups = self._keys, self._keys.lookups
+        wanted = {
+            lookup.tag((kind, name))[:21]: (kind, name)
+            for kind, name in names
+            if (token := cached.tokens.get((kind, name))) is None
+            or (kind is Name.SUBJECT and (token, period) not in cached.detail_keys)
+            for lookup in lookups
+        }
+        digests = {lookup.tag(("write key", own))[:21]: own for own in map(digest_of, keys) for lookup in lookups}
+        named = self._ask(_NAMES_WITH_DETAIL_KEY, "lookup", list(wanted), period)
+        bound = self._ask("SELECT lookup, entry, sealed FROM write_keys", "lookup", list(digests))
+        self._unknown_names.update(wanted.values())
+        for tag, token, kind, encrypted, detail_key in named:
+            self._unknown_names.discard(wanted[tag])
+            with suppress(IntegrityError):  # raised again for the write that needs it
+                self._open_name(token, kind, encrypted)
+                if detail_key is None:
+                    self._without_detail_key.add((token, period))
+                else:
+                    self._open_detail_key(token, period, detail_key)
+        self._bindings = dict.fromkeys(digests.values()) | {digests[row[0]]: row[1:] for row in bound}
+        return [row[0] for row in self._bindings.values() if row]
 
     def optional_name(self, token: bytes | None) -> str | None:
         return self.name(token) if token else None
@@ -166,7 +230,8 @@ class Keyring:
     def entry_for(self, key: WriteKey) -> str | None:
         """The id of the entry that was written with this key."""
         digest = digest_of(key)
-        row = self._look_up("entry, sealed", "write_keys", "write key", digest)
+        known = digest in self._bindings
+        row = self._bindings[digest] if known else self._look_up("entry, sealed", "write_keys", "write key", digest)
         if row is None:
             return None
         if self.open_write_key(*row) != digest:
@@ -183,6 +248,7 @@ class Keyring:
         self.bind_digests([(digest_of(key), entry_id) for key, entry_id in bindings])
 
     def bind_digests(self, bindings: Sequence[tuple[bytes, str]]) -> None:
+        self._bindings = {}
         for outgoing in self._keys.lookups[1:]:
             stale = [(self._tenant, outgoing.tag(("write key", digest))[:21]) for digest, _ in bindings]
             self._connection.executemany("DELETE FROM write_keys WHERE tenant = ? AND lookup = ?", stale)
@@ -206,26 +272,27 @@ class Keyring:
     def detail_key(self, subject: bytes, period: int) -> Cipher | None:
         """The key of one subject's audit details in one period, if there is one."""
         cipher = self._keys.detail_keys.get((subject, period))
-        if cipher is None:
+        if cipher is None and self._without_detail_key.isdisjoint([(subject, period), (subject, None)]):
             row = self._connection.execute(
                 "SELECT wrapped FROM detail_keys WHERE tenant = ? AND subject = ? AND period = ?",
                 (self._tenant, subject, period),
             ).fetchone()
-            if row is None:
-                return None
-            try:
-                cipher = Cipher(self.unwrap(row[0], "detail key", subject, period))
-            except DecryptionError:
-                raise self._damaged("a row of the table detail_keys") from None
-            if len(self._keys.detail_keys) >= _CACHED_NAMES:
-                self._keys.detail_keys.clear()
-            self._keys.detail_keys[subject, period] = cipher
+            return self._open_detail_key(subject, period, row[0]) if row else None
+        return cipher
+
+    def _open_detail_key(self, subject: bytes, period: int, wrapped: bytes) -> Cipher:
+        try:
+            cipher = Cipher(self.unwrap(wrapped, "detail key", subject, period))
+        except DecryptionError:
+            raise self._damaged("a row of the table detail_keys") from None
+        if len(self._keys.detail_keys) >= _CACHED_NAMES:
+            self._keys.detail_keys.clear()
+        self._keys.detail_keys[subject, period] = cipher
         return cipher
 
     def add_detail_key(self, subject: bytes, period: int) -> Cipher:
-        key = new_key()
-        self._connection.execute(
-            "INSERT INTO detail_keys VALUES (?, ?, ?, ?)",
-            (self._tenant, subject, period, self.wrap(key, "detail key", subject, period)),
-        )
-        return Cipher(key)
+        wrapped = self.wrap(new_key(), "detail key", subject, period)
+        sql = "INSERT INTO detail_keys VALUES (?, ?, ?, ?)"
+        self._connection.execute(sql, (self._tenant, subject, period, wrapped))
+        self._without_detail_key -= {(subject, period), (subject, None)}
+        return self._open_detail_key(subject, period, wrapped)

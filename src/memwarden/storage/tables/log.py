@@ -5,7 +5,7 @@ Rows come back as they are stored. `audit/events.py` encrypts them, and checks t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from memwarden.model import limits
@@ -27,7 +27,9 @@ class StoredEvent(NamedTuple):
     details: bytes
 
 
-def insert(db: TenantDb, events: Iterable[StoredEvent]) -> None:
+def insert(db: TenantDb, events: Sequence[StoredEvent]) -> None:
+    if events:
+        db.last_event = events[-1].id
     db.connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", events)
 
 

@@ -10,6 +10,7 @@ import msgspec
 from memwarden.crypto.encryption import DecryptionError
 from memwarden.model.enums import ANY, SHARED, Subject
 from memwarden.model.errors import IntegrityError
+from memwarden.model.times import SECOND
 from memwarden.storage.database import upsert
 from memwarden.storage.tables.entries import subject_token
 from memwarden.storage.tables.keyring import Name
@@ -115,7 +116,8 @@ def active(db: TenantDb, state: str, now: int, principal: str | None = None) -> 
         found = sorted(_select(db, "open_until > ?", now), key=lambda request: request.id)
     else:
         token = db.keyring.find(Name.PRINCIPAL, principal)
-        found = list(_select(db, "principal = ? AND open_until > ?", token, now))
+        # From the start of the hour, so that the query is the same as one that was read ahead.
+        found = list(_select(db, "principal = ? AND open_until > ?", token, now - now % (3_600 * SECOND)))
     return [
         request
         for request in found

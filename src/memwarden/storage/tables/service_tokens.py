@@ -67,13 +67,10 @@ def add(connection: Connection, keys: StoreKeys, digest: bytes, issued: Issued) 
     connection.execute("INSERT INTO tokens VALUES (?, ?, ?)", (issued.id, digest, encrypted))
 
 
-def find(connection: Connection, keys: StoreKeys, digest_or_id: bytes | str) -> tuple[Issued, int | None] | None:
-    """Look up a token, together with the number of the journal's last revocation."""
+def find(connection: Connection, keys: StoreKeys, digest_or_id: bytes | str) -> Issued | None:
     column = "digest" if isinstance(digest_or_id, bytes) else "id"
-    last_revocation = "SELECT max(seq) FROM journal WHERE kind = 'token'"
-    sql = f"SELECT id, digest, sealed, ({last_revocation}) FROM tokens WHERE {column} = ?"
-    row = connection.execute(sql, (digest_or_id,)).fetchone()
-    return (_open(keys, row[0], row[1], row[2]), row[3]) if row else None
+    row = connection.execute(f"SELECT id, digest, sealed FROM tokens WHERE {column} = ?", (digest_or_id,)).fetchone()
+    return _open(keys, *row) if row else None
 
 
 def every(connection: Connection, keys: StoreKeys) -> list[Issued]:

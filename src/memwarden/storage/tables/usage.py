@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from memwarden.storage.database import Connection, upsert
 from memwarden.storage.tenant import TenantDb
@@ -27,10 +27,14 @@ def stored_bytes(db: TenantDb, ids: Sequence[str]) -> dict[str, int]:
     return dict(db.connection.execute(sql, (db.tenant, json.dumps(list(ids)))))
 
 
-def stored_count(db: TenantDb, token: bytes) -> int | None:
-    sql = "SELECT entries FROM usage WHERE tenant = ? AND token = ?"
-    found = db.connection.execute(sql, (db.tenant, token)).fetchone()
-    return found and int(found[0])
+def stored_counts(db: TenantDb, wanted: Iterable[tuple[str, object, bytes]], now: int) -> list[int]:
+    """For each column, value and token: the stored count, or else the exact one. A server gets them asked at once."""
+    sql = f"SELECT coalesce((SELECT entries FROM usage WHERE tenant = ? AND token = ?), ({_COUNT}))"
+    asked = [
+        db.connection.execute(sql.format(f"{column} = ?"), (db.tenant, token, db.tenant, now, value))
+        for column, value, token in wanted
+    ]
+    return [int(rows.fetchall()[0][0]) for rows in asked]
 
 
 def store_count(db: TenantDb, token: bytes, count: int) -> None:
