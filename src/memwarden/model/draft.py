@@ -20,6 +20,7 @@ FIELDS = (
     *("text", "subject", "class_id", "origin", "source", "conversation", "speaker", "at", "ttl", "scope"),
     *("classification", "tags", "metadata", "key"),
 )
+_DEFAULT_ORIGIN = Origin.AGENT
 
 
 @dataclass(slots=True)
@@ -74,23 +75,29 @@ class Draft:
 
 
 def parse_draft(row: object) -> Draft:
-    if not isinstance(row, Mapping):
+    if not isinstance(row, (dict, Mapping)):
         raise InvalidInput(f"expected a dict with the names of remember's arguments, got {type(row).__name__}.")
     validation.known_fields(row, FIELDS, "field")
     given = {name: value for name, value in row.items() if value is not None}
     if "text" not in given:
         raise InvalidInput("text: is missing. Give the text to remember.")
-    draft = Draft(
-        text=validation.text(given["text"], "text", limits.TEXT_BYTES),
-        origin=validation.member(Origin, given.get("origin", "agent"), "origin"),
-        subject=validation.subject(given.get("subject")),
-        class_id=validation.optional_name(given.get("class_id"), "class_id"),
-        source=validation.optional_name(given.get("source"), "source", limits.SOURCE_CHARS),
-        conversation=validation.optional_name(given.get("conversation"), "conversation"),
-        speaker=validation.optional_name(given.get("speaker"), "speaker"),
-        scope=parse_scope(given.get("scope")),
-        key=validation.optional_name(given.get("key"), "key"),
-    )
+    draft = Draft(validation.text(given["text"], "text", limits.TEXT_BYTES), _DEFAULT_ORIGIN)
+    if "origin" in given:
+        draft.origin = validation.member(Origin, given["origin"], "origin")
+    if "subject" in given:
+        draft.subject = validation.subject(given["subject"])
+    if "class_id" in given:
+        draft.class_id = validation.name(given["class_id"], "class_id")
+    if "source" in given:
+        draft.source = validation.name(given["source"], "source", limits.SOURCE_CHARS)
+    if "conversation" in given:
+        draft.conversation = validation.name(given["conversation"], "conversation")
+    if "speaker" in given:
+        draft.speaker = validation.name(given["speaker"], "speaker")
+    if "scope" in given:
+        draft.scope = parse_scope(given["scope"])
+    if "key" in given:
+        draft.key = validation.name(given["key"], "key")
     if draft.subject is ANY:
         raise InvalidInput("subject: ANY is for reading. Name a subject, or pass memwarden.SHARED.")
     if "at" in given:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import os
@@ -47,6 +48,8 @@ def text(value: object, field: str, max_bytes: int) -> str:
 
 
 def name(value: object, field: str, max_chars: int = limits.NAME_CHARS) -> str:
+    if type(value) is str and 0 < len(value) <= max_chars and value.isprintable() and not value.isspace():
+        return value  # as nearly all are
     if isinstance(value, str) and len(value) > max_chars:
         raise InvalidInput(f"{field}: too long; the limit is {max_chars:,} characters.")
     checked = text(value, field, 4 * max_chars)
@@ -102,7 +105,15 @@ def subject(value: object) -> Subject | None:
     return value if isinstance(value, Unnamed) else optional_name(value, "subject")
 
 
+@functools.cache
+def _members(kind: type[Member]) -> dict[str, Member]:
+    return {own.value: own for own in kind}
+
+
 def member(kind: type[Member], value: object, field: str) -> Member:
+    known: Member | None = _members(kind).get(value) if type(value) is str else None
+    if known:
+        return known
     try:
         return kind(string(value, field, limits.NAME_CHARS))
     except ValueError:

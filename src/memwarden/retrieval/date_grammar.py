@@ -212,7 +212,8 @@ _RULES: tuple[tuple[str, Callable[[_Phrase], Mention | None]], ...] = (
 
 @functools.cache
 def _pattern() -> re.Pattern[str]:
-    return re.compile("(?=[^x.,])(?:" + "|".join(f"({rule})" for rule, _ in _RULES) + ")")
+    """The symbols that it passes over at once begin no rule."""
+    return re.compile("(?=[^x.,tFRAcfCB])(?:" + "|".join(f"({rule})" for rule, _ in _RULES) + ")")
 
 
 def _range(one: Mention, other: Mention) -> Mention | None:

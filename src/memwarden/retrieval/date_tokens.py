@@ -43,7 +43,7 @@ _PLAIN = bytes.maketrans((_PUNCTUATION + string.digits).encode(), b" " * len(_PU
 _WIDE_PUNCTUATION = later("[\xa0¡«»¿\u2000-\u206f\ud800-\udfff]")
 _NARROW = {"’": "'", "–": "-", "\xa0": " ", "\u202f": " "}
 _DIGITS = r"\d{4}([-/.])\d\d?\1\d\d?(?!\d)|\d\d?([-/.])\d\d?\2\d{4}(?!\d)|\d{4}-\d\d(?![\d-])"
-_PIECE = later(rf"(?=\S)(?:[^\W\d]++(?:'(?!s\b)|\w*+)|{_DIGITS}|\d+(?:[:.]\d+)+|\w+|'s\b|\S)")
+_PIECE = later(rf"(?=[^ ])(?:[a-z]++(?= )|[^\W\d]++(?:'(?!s\b)|\w*+)|{_DIGITS}|\d+(?:[:.]\d+)+|\w+|'s\b|\S)")
 _ORDINAL = later(r"(\d\d?)(?:st|nd|rd|th|er|e|º|ª|o)|([qh])([1-4])")
 _EAST_ASIAN_TRIGGER = later(
     "[年月日天周週期拜季今昨晚春夏秋冬년월일주달늘밤해봄틀흘칠]|きのう|あした|おととい|あさって|어제|그제|그저께|모레|여름|가을|겨울|[분반]기|하루"
@@ -101,10 +101,12 @@ def _language(table: str) -> _Language:
 
 
 @functools.cache
-def _languages() -> tuple[dict[str, _Language], frozenset[bytes]]:
+def _languages() -> tuple[dict[str, _Language], frozenset[bytes], frozenset[bytes]]:
+    """Each language, and the triggers and the common words of them all."""
     names = ("ENGLISH", "SPANISH", "FRENCH", "GERMAN", "PORTUGUESE", "ITALIAN", "RUSSIAN")
     languages = {name: _language(getattr(date_words, name)) for name in names}
-    return languages, frozenset(_DIGIT_TRIGGERS).union(*(language.triggers for language in languages.values()))
+    triggers = frozenset(_DIGIT_TRIGGERS).union(*(language.triggers for language in languages.values()))
+    return languages, triggers, frozenset[bytes]().union(*(language.common for language in languages.values()))
 
 
 @functools.cache
@@ -160,6 +162,9 @@ def _spaced_tokens(text: str, start: int, end: int, name: str, language: _Langua
         if index < taken:
             continue
         word = phrase = match[0]
+        if word not in phrases and word not in beginnings and word.isalpha():  # as most are
+            tokens.append(("x", 0, match.start(), match.end()))
+            continue
         meaning, (first, last), ahead = phrases.get(word), match.span(), index + 1
         while phrase in beginnings and ahead < len(pieces):
             following, ahead = pieces[ahead], ahead + 1
@@ -227,7 +232,7 @@ def _around(plain: bytes, hits: Iterable[bytes]) -> Iterator[tuple[int, int]]:
             end = at + len(needle) + _REACH_BYTES
             spans.append((start, plain.rfind(b" ", 0, end)))
     done = chars = 0
-    for start, end in _merged(sorted(spans)):
+    for start, end in _merged(sorted(spans)) if len(spans) > 1 else spans:
         first = chars + len(plain[done:start].decode())
         done, chars = end, first + len(plain[start:end].decode())
         yield first, chars - 1  # `plain` has one more space at its start
@@ -242,7 +247,7 @@ def lowered(text: str) -> str:
 
 def stretches(text: str) -> Iterator[Stretch]:
     """`text` comes from `lowered`. A stretch may be given once for each language that it could be in."""
-    languages, triggers = _languages()
+    languages, triggers, common = _languages()
     if not text.isascii():
         hits = (match.start() for match in _EAST_ASIAN_TRIGGER.finditer(text))
         for start, end in _merged((max(at - _REACH_CHARS, 0), at + _REACH_CHARS) for at in hits):
@@ -253,12 +258,13 @@ def stretches(text: str) -> Iterator[Stretch]:
         return
     digits, names = found.intersection(_DIGIT_TRIGGERS), ["ENGLISH"]
     if digits or not found <= languages["ENGLISH"].triggers or not text.isascii() or b" the " not in plain:
-        distinct = set(words)
+        distinct = common.intersection(words)
         votes = {name: len(language.common & distinct) for name, language in languages.items()}
         most = max(votes.values())
         likely = [name for name in languages if votes[name] == most or name == "RUSSIAN"]
         names = [name for name in likely if name != "ENGLISH" and (votes[name] or found & languages[name].triggers)]
         names.insert(0 if votes["ENGLISH"] == most else len(names), "ENGLISH")
     for name in names:
-        for start, end in _around(plain, found & languages[name].triggers | digits):
-            yield Stretch(name, _spaced_tokens(text, start, end, name, languages[name]))
+        if own := found & languages[name].triggers | digits:
+            for start, end in _around(plain, own):
+                yield Stretch(name, _spaced_tokens(text, start, end, name, languages[name]))

@@ -69,7 +69,9 @@ def _says(pattern: tuple[str, str], query: str) -> bool:
 def _found(text: str) -> list[Found]:
     """In the order of the text. Where two languages read the same words, the longer reading counts."""
     text = date_tokens.lowered(text)
-    found = [one for stretch in date_tokens.stretches(text) for one in date_grammar.read(stretch, text)]
+    found: list[Found] = []
+    for stretch in date_tokens.stretches(text):
+        found += date_grammar.read(stretch, text)
     if len(found) < 2:
         return found
     kept: list[Found] = []
@@ -83,7 +85,8 @@ def _found(text: str) -> list[Found]:
 
 def mentions(text: str) -> list[Mention]:
     """The first distinct times that the text names. They do not depend on when it was said; see `periods`."""
-    return list(dict.fromkeys([one.mention for one in _found(text)]))[:MENTIONS]
+    found = _found(text)
+    return list(dict.fromkeys([one.mention for one in found]))[:MENTIONS] if found else []
 
 
 def without_dates(query: str) -> str:

@@ -221,8 +221,10 @@ class Phrases:
             if not self._worth_trying(skeletons):
                 return []
         words = [_Word(_key(match[0]), *match.span()) for match in _TOKEN.finditer(lower)]
-        text = _Sentences(lower, list(self._respaced(lower, words)) if odd else words)
-        worth = self._worth_trying([key.translate(_SKELETON) for key in text.keys])
+        words = list(self._respaced(lower, words)) if odd else words
+        if not (worth := self._worth_trying([word.key.translate(_SKELETON) for word in words])):
+            return []
+        text = _Sentences(lower, words)
         found = []
         for number, (kind, slots) in enumerate(self._rules):
             if worth >> number & 1:
