@@ -20,7 +20,7 @@ from support import (
 )
 
 from memwarden import ANY, Denied, InvalidInput, PolicyError, Unavailable
-from memwarden.engine import screener
+from memwarden.screens import person_names
 
 EXTENSION = "extensions.memwarden"
 KEY = "AKIA" + "Q3ZT7HBX2LMW5RCD"
@@ -150,7 +150,7 @@ def test_a_policy_that_asks_for_names_does_not_open_without_their_extra(tmp_path
     def missing():
         raise Unavailable("Install it.")
 
-    monkeypatch.setattr(screener, "require_names", missing)
+    monkeypatch.setattr(person_names, "require_names", missing)
     with pytest.raises(PolicyError, match="Install it"):
         open_store(new_project(tmp_path, changes={f"{EXTENSION}.screens.names": True}))
 

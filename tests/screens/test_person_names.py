@@ -45,7 +45,8 @@ def test_names_fail_closed_and_say_what_to_install(absent, fix):
 import sys
 sys.modules.update(dict.fromkeys({absent}))
 from memwarden import Unavailable
-from memwarden.screens.scan import require_names, scan
+from memwarden.screens.person_names import require_names
+from memwarden.screens.scan import scan
 for call in require_names, lambda: scan("", ["personal_data"], names=True):
     try:
         call()

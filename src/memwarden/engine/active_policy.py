@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
-from memwarden.model.errors import PolicyError
+from memwarden.model.errors import PolicyError, Unavailable
 from memwarden.policy.files import read_bytes
 from memwarden.policy.findings import Unreadable
 from memwarden.policy.gate import CheckedPolicy, require_policy
@@ -131,6 +131,16 @@ def _holds(file: Path, content: bytes) -> bool:
         return os.read(descriptor, len(content) + 1) == content
     finally:
         os.close(descriptor)
+
+
+def require_screens(policy: Policy) -> None:
+    try:
+        if policy.screens_names:
+            from memwarden.screens.person_names import require_names
+
+            require_names()
+    except Unavailable as error:
+        raise PolicyError(f"The policy declares extensions.memwarden.screens.names. {error}") from None
 
 
 def record_policy(db: TenantDb, applied: journal.PolicyApplied, *, reschedule: bool = False) -> None:

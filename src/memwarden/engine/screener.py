@@ -11,24 +11,13 @@ import msgspec
 
 from memwarden.contract.admission import Screening, ScreenResult
 from memwarden.model.draft import Draft
-from memwarden.model.errors import PolicyError, Unavailable
 from memwarden.model.pacing import give_way
-from memwarden.policy.policy import Policy
 from memwarden.screens.findings import Finding, Screen, redact
+from memwarden.screens.scan import scan
 from memwarden.storage.tables.blocked_sources import with_source_tag
 from memwarden.storage.tenant import StoreKeys
 
 _SAYS_NOTHING = ("value", "val", "data", "text", "current", "new", "old")  # so the name above it counts
-
-
-def require_screens(policy: Policy) -> None:
-    try:
-        if policy.screens_names:
-            from memwarden.screens.scan import require_names
-
-            require_names()
-    except Unavailable as error:
-        raise PolicyError(f"The policy declares extensions.memwarden.screens.names. {error}") from None
 
 
 class _Screened(msgspec.Struct, gc=False):
@@ -51,8 +40,6 @@ class Screener:
     ) -> tuple[Draft, Sequence[ScreenResult]]:
         done = self._done.get(place)
         if done is None or (done.given, done.screening, done.names) != (draft, screening, names):
-            from memwarden.screens.scan import scan
-
             give_way()
             done = _Screened(draft, screening, names, draft)
             found = scan(
@@ -68,8 +55,6 @@ class Screener:
 @functools.lru_cache(maxsize=1_024)
 def _is_ordinary(speaker: str) -> bool:
     """The same few speakers come again and again."""
-    from memwarden.screens.scan import scan
-
     return not scan(speaker, list(Screen))
 
 
@@ -109,8 +94,6 @@ class _Pass:
 
     def _clean(self, text: str, name: str = "") -> str:
         """With its name before it, a value such as a password can be told from an ordinary word."""
-        from memwarden.screens.scan import scan
-
         lead = f"{name}: " if name else ""
         found = self._to_redact(scan(lead + text, self._screens, names=self._names, is_note=self._is_note))
         inside = [

@@ -127,7 +127,8 @@ def _link(tx: Transaction, new: Sequence[NewEntry]) -> None:
     for entry in new:
         if entry.supersedes or entry.content.supports:
             links.link(tx.db, entry.id, supersedes=entry.supersedes, evidence=entry.content.evidence_ids)
-    indexing.count_without_vector(tx, (entry.admission.label for entry in new if entry.prepared.embedder is None))
+    if without_vector := [entry.admission.label for entry in new if entry.prepared.embedder is None]:
+        indexing.count_without_vector(tx, without_vector)
 
 
 def _rows(tx: Transaction, new: Sequence[NewEntry]) -> list[Row]:

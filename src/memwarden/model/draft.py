@@ -20,6 +20,7 @@ FIELDS = (
     *("text", "subject", "class_id", "origin", "source", "conversation", "speaker", "at", "ttl", "scope"),
     *("classification", "tags", "metadata", "key"),
 )
+_FIELDS = frozenset(FIELDS)
 _DEFAULT_ORIGIN = Origin.AGENT
 
 
@@ -77,7 +78,8 @@ class Draft:
 def parse_draft(row: object) -> Draft:
     if not isinstance(row, (dict, Mapping)):
         raise InvalidInput(f"expected a dict with the names of remember's arguments, got {type(row).__name__}.")
-    validation.known_fields(row, FIELDS, "field")
+    if not _FIELDS.issuperset(row):
+        validation.known_fields(row, FIELDS, "field")
     given = {name: value for name, value in row.items() if value is not None}
     if "text" not in given:
         raise InvalidInput("text: is missing. Give the text to remember.")

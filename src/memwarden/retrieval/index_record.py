@@ -129,7 +129,7 @@ def _describe(items: Sequence[Indexable], files: Sequence[str | None]) -> tuple[
     return list(map(_record, items, passages, mentions)), passages
 
 
-def _without_personal_data(text: str) -> str:
+def _without_personal_data(texts: list[str]) -> list[str]:
     """Redact what is about to be embedded.
 
     The embedder may be someone else's service, and an address or a number adds no meaning to a vector.
@@ -137,11 +137,11 @@ def _without_personal_data(text: str) -> str:
     from memwarden.screens import pii
     from memwarden.screens.scan import scan
 
-    return redact(text, scan(text, [Screen.PERSONAL_DATA])) if pii.is_possible(text) else text
+    return [redact(text, scan(text, [Screen.PERSONAL_DATA])) if pii.is_possible(text) else text for text in texts]
 
 
 def _add_vectors(records: list[IndexRecord], passages: list[_Passages], embedder: Embedder) -> None:
-    texts = [_without_personal_data(text) for own in passages for text in own.texts]
+    texts = _without_personal_data([text for own in passages for text in own.texts])
     size = limits.EMBEDDING_BATCH_PASSAGES
     batches = [embedder.documents(texts[start : start + size]) for start in range(0, len(texts), size)]
     if len({batch.model for batch in batches}) > 1:

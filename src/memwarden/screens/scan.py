@@ -10,8 +10,6 @@ from memwarden.screens.findings import Finding, Match, Screen
 from memwarden.screens.normalise import Reading
 from memwarden.screens.person_names import find_names, require_names
 
-__all__ = ["require_names", "scan"]
-
 _DETECTORS: dict[Screen, Callable[[Reading], list[Match]]] = {
     Screen.SECRETS: secrets.find,
     Screen.PERSONAL_DATA: pii.find,

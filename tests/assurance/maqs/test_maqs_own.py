@@ -295,7 +295,7 @@ PLANTED = [
     ("orders", {f"{OURS}.classes.session.screens.instructions": "allow"}),
     ("secrets", {f"{OURS}.screens.secrets": "off"}),
     ("secrets", {f"{OURS}.screens.personal_data": "off"}),
-    ("secrets", (index_record, "_without_personal_data", str)),
+    ("secrets", (index_record, "_without_personal_data", list)),
     ("service_text", {f"{OURS}.screens.service_text": "allow"}),
     ("outside_trust", {f"{OURS}.trust.by_origin.web": "asserted"}),
     ("correction", (Memory, "supersede", lambda self, id, text, origin: self.remember(text, subject="correction"))),

@@ -10,10 +10,9 @@ from typing import Any
 
 import msgspec
 
-from memwarden.engine.active_policy import record_policy
+from memwarden.engine.active_policy import record_policy, require_screens
 from memwarden.engine.canary import awaiting_confirmation, roll_back
 from memwarden.engine.runtime import log
-from memwarden.engine.screener import require_screens
 from memwarden.engine.transaction import PrivilegedCall, Transaction
 from memwarden.engine.writer import keep_expiry_times
 from memwarden.model.entry import as_json

@@ -8,10 +8,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from memwarden.audit import checkpoints, events
-from memwarden.engine.active_policy import record_policy
+from memwarden.engine.active_policy import record_policy, require_screens
 from memwarden.engine.clock import opening_time
 from memwarden.engine.runtime import Runtime, log
-from memwarden.engine.screener import require_screens
 from memwarden.ingest import llm_client
 from memwarden.model.enums import EventName
 from memwarden.model.errors import InvalidInput, PolicyError
