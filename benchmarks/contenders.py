@@ -37,10 +37,14 @@ class Memwarden:
 
     def __init__(self, folder: Path, embedder: Any) -> None:
         initialise(folder, "multi-tenant")
+        self.opening(folder)
         self.store = Store.open(folder, embedder=embedder)
         self.version = version("memwarden")
         self._handles: dict[str, Any] = {}
         self._ids: dict[str, str] = {}
+
+    def opening(self, folder: Path) -> None:
+        """A subclass can change the new store here."""
 
     def _memory(self, scope: str) -> Any:
         if scope not in self._handles:

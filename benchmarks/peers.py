@@ -88,8 +88,8 @@ def opened(kinds: Sequence[type], vectors: Vectors) -> Iterator[list[Any]]:
     with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=Path.cwd()) as folder, ExitStack() as stack:
         os.environ["MEMWARDEN_HOME"] = str(Path(folder, "home"))
         stores = []
-        for kind in kinds:
-            (own := Path(folder, kind.__name__)).mkdir()
+        for number, kind in enumerate(kinds):
+            (own := Path(folder, str(number))).mkdir()
             stores.append(kind(own, vectors))
             stack.callback(stores[-1].close)
         yield stores
