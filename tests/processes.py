@@ -12,7 +12,10 @@ import servers
 from selection import by_run
 from support import AGENT, ON_POSTGRES, embed_deferred, files_under, open_store, run
 
+from memwarden import Principal
+from memwarden.operations.admin.scheduler import Scheduler
 from memwarden.storage import schema
+from memwarden.storage.tenant import TenantDb
 
 # A server process has the imports done, and none of the test run's threads.
 context = multiprocessing.get_context("forkserver")
@@ -112,6 +115,25 @@ def command(project, *arguments):
 def forget(project, entry_id):
     with open_store(project) as store:
         store.memory(AGENT).forget(entry_id, reason="asked")
+
+
+def stall(project, work, tenant, reached, release):
+    """Erases dana or writes about her, and waits with all of that sent to the server but the last steps."""
+
+    def save(db, real=TenantDb.save):
+        if db.tenant == tenant:
+            db.connection.send()
+            reached.set()
+            assert release.wait(100)
+        real(db)
+
+    Scheduler.run_jobs = lambda scheduler, stop: None
+    with open_store(project) as store:
+        TenantDb.save = save
+        if work == "erase":
+            store.privacy(Principal("officer", roles=["privacy-officer"], tenant=tenant)).erase("dana", reason="Asked.")
+        else:
+            store.memory(Principal("agent", roles=["runtime"], tenant=tenant)).remember("Tea.", subject="dana")
 
 
 def write_batch(project):

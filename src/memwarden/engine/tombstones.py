@@ -53,7 +53,7 @@ def tombstone(
     returned = (row for row in cascade.deleted if _RETURNED in str(row.marks) and entries.has_valid_mac(db, row))
     barred = [] if dropped else [_first_id(row) for row in returned]
     line = journal.Forgotten(now, db.tenant, ids, revoked, dropped=dropped, barred=barred)
-    journal.append(db.connection, db.keys, line)
+    journal.append_last(db, line)
     return ids, reinstate(db, cascade) if revoked else []
 
 
@@ -72,7 +72,7 @@ class Returns:
         """If the tombstone's content may be imported again, the mark that the new entry must carry."""
         if not is_tombstone(db, row):
             return None
-        for line in list(journal.lines(db.connection, self._read_to, kind="forget")):
+        for line in journal.forgotten(db, self._read_to):
             if isinstance(record := journal.open_line(db.keys, line), journal.Forgotten):
                 self._dropped.update(record.entries if record.dropped else ())
                 self._barred.update(record.barred)
@@ -104,7 +104,7 @@ def erase(tx: Transaction, rows: Sequence[Row], erasure: journal.Erasure, up_to:
     db, marked = tx.db, _marked_erased(tx.db, rows, erasure.id, tx.now)
     unpurged = [row for row in marked if row.state != State.PURGED]
     ids = [row.id for row in unpurged]
-    journal.append(db.connection, db.keys, journal.Forgotten(tx.now, db.tenant, ids, False, erasure, up_to))
+    journal.append_last(db, journal.Forgotten(tx.now, db.tenant, ids, False, erasure, up_to))
     tx.record_rows(EventName.DELETE_REQUESTED, unpurged, rule="erasure", facts={"request": erasure.id})
     kept = {row.id for row in unpurged if purge.is_preserved(db, tx.policy, row, tx.now)}
     entries.update_many(db, [row for row in marked if row.id in kept or row.state == State.PURGED])
@@ -129,4 +129,4 @@ def _marked_erased(db: TenantDb, rows: Sequence[Row], erasure_id: str, at: int) 
 def block(db: TenantDb, source: str, blocked: bool, now: int) -> None:
     """Refuse later writes from a source, or accept them again. It is journalled, so that a restore keeps it."""
     blocked_sources.set_blocked(db, source, blocked)
-    journal.append(db.connection, db.keys, journal.SourceBlocked(now, db.tenant, source, blocked))
+    journal.append_last(db, journal.SourceBlocked(now, db.tenant, source, blocked))

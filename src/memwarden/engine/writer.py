@@ -340,7 +340,7 @@ def redact(tx: Transaction, redactions: Sequence[Redaction]) -> None:
         embedder = db.keyring.optional_token(Name.EMBEDDER, prepared.embedder)
         entries.update(db, row, embedder=embedder, marks=expiry.marked(row, mark, tx.now))
     indexing.count_without_vector(tx, (new.admission.label for new in redactions if new.prepared.embedder is None))
-    journal.append(db.connection, db.keys, journal.Redacted(tx.now, db.tenant, mark, [row.id for row in rows]))
+    journal.append_last(db, journal.Redacted(tx.now, db.tenant, mark, [row.id for row in rows]))
 
 
 def move_citations(tx: Transaction, claim: Visible, supports: tuple[Support, ...]) -> None:

@@ -176,11 +176,13 @@ class Database(ABC):
             self.check_usable()
             taken = [lane.jobs.popleft() for _ in range(min(len(lane.jobs), self.jobs_per_commit))]
             if jobs := [job for job in taken if not job.withdrawn]:
-                self._commit(jobs)
+                self._commit(jobs, lane)
 
-    def _commit(self, jobs: list[Job[Any]]) -> None:
+    def _commit(self, jobs: list[Job[Any]], lane: Lane) -> None:
         try:
-            self._run(jobs)
+            count = self._run(jobs)
+            jobs, left = jobs[:count], jobs[count:]
+            lane.jobs.extendleft(reversed(left))
         except Exception as error:  # noqa: BLE001 - raised by every caller in the batch
             for job in jobs:
                 job.error = job.error or error
@@ -212,8 +214,8 @@ class Database(ABC):
     def _lane(self, tenant: str | None) -> Lane: ...
 
     @abstractmethod
-    def _run(self, jobs: list[Job[Any]]) -> None:
-        """In one transaction, from which a job that fails is undone."""
+    def _run(self, jobs: list[Job[Any]]) -> int:
+        """In one transaction, from which a job that fails is undone. Returns how many it ran; the rest come next."""
 
     @abstractmethod
     def await_writers(self) -> None:

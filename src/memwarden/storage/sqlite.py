@@ -192,7 +192,7 @@ class SQLite(Database):
     def await_writers(self) -> None:
         """There is one at a time."""
 
-    def _run(self, jobs: list[Job[Any]]) -> None:
+    def _run(self, jobs: list[Job[Any]]) -> int:
         with self._lent() as connection:
             try:
                 connection.execute("BEGIN IMMEDIATE")
@@ -209,6 +209,7 @@ class SQLite(Database):
             except BaseException:
                 connection.rollback()  # at once, as an interrupt can put off the end of `_lent`
                 raise
+        return len(jobs)
 
     def use_write_ahead_log(self) -> None:
         try:

@@ -147,6 +147,7 @@ class TenantDb:
     head: tuple[Any, ...]  # the row from which these came
     preloaded: dict[str, Any] = field(default_factory=dict)  # entries by id: see tables/preload.py
     last_event: str | None = None  # the id of the last that this transaction appended
+    last_steps: tuple[Callable[[], object], ...] = ()  # they take a lock that other tenants wait for
 
     @classmethod
     def enter(cls, connection: Connection, keys: StoreKeys, tenant: str, *, create: bool) -> TenantDb:
@@ -225,6 +226,12 @@ class TenantDb:
         if counters != self.head[10:13]:
             head = (*self.head[:10], *counters, *self.head[13:])
             self.connection.execute_keeping(sql, (*counters, self.tenant), head_query(self.tenant), head)
+        self.take_last_steps()
+
+    def take_last_steps(self) -> None:
+        steps, self.last_steps = self.last_steps, ()
+        for step in steps:
+            step()
 
     def count(self, name: str, amount: int = 1) -> None:
         """Add to a lasting counter. `status` shows them."""

@@ -27,7 +27,7 @@ def guard(storage: Storage) -> None:
 def _require_current(storage: Storage, snapshot: PostgresConnection) -> None:
     own = {Place(tenant, *event[:2]): event.id for tenant, event in storage.acknowledged_events().items()}
     oldest_key = min(storage.anchor.load().epoch_keys)
-    lines = storage.ledger.guarded()
+    lines = storage.ledger.guarded(storage.ledger.compared.seq)
     latest = {stored.tenant: stored for stored in storage.ledger.checkpoints()}
     signed = {Place(stored.tenant, stored.epoch, stored.size - 1): stored for stored in latest.values()}
 

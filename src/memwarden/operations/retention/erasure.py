@@ -61,7 +61,7 @@ def open_erasures(db: TenantDb, about: bytes | None = None) -> list[Request]:
     """All, or those that can have taken entries of one subject."""
     if about is None:
         return requests.active(db, "open", 0)
-    return [request for request in requests.about(db, [about, SHARED_TOKEN]) if request.state == "open"]
+    return [request for request in requests.about(db, [about, SHARED_TOKEN], unclosed=True) if request.state == "open"]
 
 
 def remaining(db: TenantDb, request: Request) -> list[Row]:

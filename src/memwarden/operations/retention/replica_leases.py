@@ -25,7 +25,7 @@ _NOTICE = "notice"
 
 
 def forgotten_since(db: TenantDb, position: int) -> Iterator[tuple[int, journal.Forgotten]]:
-    for line in list(journal.lines(db.connection, position, kind="forget")):
+    for line in journal.forgotten(db, position):
         record = journal.open_line(db.keys, line)
         if isinstance(record, journal.Forgotten) and record.tenant == db.tenant:
             yield line.seq, record
@@ -62,7 +62,7 @@ def described(replica: Replica, now: int) -> dict[str, object]:
 
 def note_lease(db: TenantDb, replica: Replica, now: int) -> None:
     line = journal.Enrolled(now, db.tenant, replica.id, replica.owner, replica.lease, replica.position)
-    journal.append(db.connection, db.keys, line)
+    journal.append_last(db, line)
 
 
 def replay(db: TenantDb, records: Iterable[journal.TenantRecord], now: int) -> None:

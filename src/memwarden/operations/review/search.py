@@ -27,7 +27,7 @@ from memwarden.model.review import Matches, SearchState
 from memwarden.model.sources import Sources
 from memwarden.operations.review.trace import record_reading
 from memwarden.storage.database import NO_LIMIT
-from memwarden.storage.tables import blocked_sources, entries, latest_rows, replicas
+from memwarden.storage.tables import blocked_sources, entries, latest_rows
 from memwarden.storage.tables.entries import Row
 from memwarden.storage.tables.keyring import Name
 
@@ -85,7 +85,7 @@ def _rows(tx: Transaction, query: Query, before: int) -> list[Row]:
         among["origin"] = [query.origin.value]
     if query.subject:
         wanted = spelling(query.subject)
-        alike = (name for name in replicas.names(tx.db, Name.SUBJECT) if spelling(name) == wanted)
+        alike = (name for name in tx.db.keyring.names(Name.SUBJECT) if spelling(name) == wanted)
         among["subject"] = [tx.db.keyring.find(Name.SUBJECT, name) for name in alike]
     return latest_rows.before(tx.db, before, EXAMINED_ROWS, among, query.since, query.until)
 

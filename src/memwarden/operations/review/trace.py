@@ -17,7 +17,7 @@ from memwarden.model.review import Showing, Trace
 from memwarden.model.sources import Match, Sources
 from memwarden.model.times import to_datetime
 from memwarden.operations.review.previews import Effects
-from memwarden.storage.tables import blocked_sources, entries, replicas
+from memwarden.storage.tables import blocked_sources, entries
 from memwarden.storage.tables.keyring import Name
 
 _RULE = "handle:review"
@@ -39,7 +39,7 @@ def _selected(tx: Transaction, selector: Selector) -> Cascade:
     if selector.writer:
         equal["writer"] = find(Name.PRINCIPAL, selector.writer)
     if sources := selector.sources:
-        names = [name for name in replicas.names(db, Name.SOURCE) if blocked_sources.include(db, sources, name)]
+        names = [name for name in db.keyring.names(Name.SOURCE) if blocked_sources.include(db, sources, name)]
         tokens = {find(Name.SOURCE, name) for name in names}
         # No index has the source, so one pass is cheaper than a query for each page of a site.
         among = entries.rows_where(db, **equal) if equal else entries.each_row(db) if tokens else ()

@@ -47,6 +47,7 @@ WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32) + objid::big
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
 _NO_LEADER = f"{NEEDS_DIRECT}. Until then, every process runs the scheduled jobs, which is safe but wasteful."
+_EXPORTED_TENANTS = 100  # whose tables are locked at once
 _FIRST_WAIT_MS = 100  # for the store's lock. Other writers queue behind whoever waits for it.
 _NO_STANDBY = (
     "storage.replication.sync_mode: the policy says synchronous, and the server waits for no standby. "
@@ -231,7 +232,7 @@ class Postgres(Database):
                 transaction.execute(f"SET LOCAL lock_timeout = '{limits.SERVER_LOCK_SECONDS}s'")
                 return transaction
 
-    def _run(self, jobs: list[Job[Any]]) -> None:
+    def _run(self, jobs: list[Job[Any]]) -> int:
         tenant, ahead = jobs[0].tenant, [query for job in jobs for query in job.ahead]
         with ExitStack() as stack:
             if tenant is None:
@@ -241,28 +242,33 @@ class Postgres(Database):
                 transaction = stack.enter_context(self._transaction(_WRITE, opening, ahead))
             if len(jobs) == 1:
                 self._work(transaction, jobs[0])
-                return
-            for job in jobs:
+                return 1
+            for count, job in enumerate(jobs, 1):
                 saved = transaction.execute("SAVEPOINT job")
                 if not self._succeeds(transaction, job, functools.partial(transaction.can_return_to, saved)):
                     transaction.execute("ROLLBACK TO job")
                     if isinstance(job.error, psycopg.Error):  # until then, the server takes nothing else
                         transaction.send()
+                elif transaction.reaches_others:  # other tenants wait for the journal's lock until the commit
+                    return count
+        return len(jobs)
 
     def export(self, target: Connection, wanted: Callable[[str], bool], left_out: Sequence[str] = ()) -> None:
         target.execute("BEGIN")
         with self.read() as source:
             schema.create(target, *source.execute("SELECT id, format, epoch FROM store").fetchone())
-            each_tenant = [("WHERE tenant = ?", row) for row in source.execute("SELECT tenant FROM tenants")]
+            names = [tenant for (tenant,) in source.execute("SELECT tenant FROM tenants")]
+            pages = (names[start : start + _EXPORTED_TENANTS] for start in range(0, len(names), _EXPORTED_TENANTS))
+            by_tenants = [(f"WHERE tenant IN ({', '.join('?' * len(page))})", page) for page in pages]
             for table in filter(wanted, table_names(target)):
                 marks = ", ".join("?" for _ in target.execute(f"PRAGMA table_info({table})"))
-                for where, arguments in each_tenant if self.namespaced and table in dialect.NAMESPACED else [("", ())]:
+                for where, arguments in by_tenants if self.namespaced and table in dialect.NAMESPACED else [("", [])]:
                     source.execute("SAVEPOINT part")
                     classes = left_out if table == "bodies" else ()
                     also = f"{'AND' if where else 'WHERE'} {schema.outside_classes(len(classes))}" if classes else ""
                     rows = source.stream(f"SELECT * FROM {table} {where} {also}", (*arguments, *classes))
                     target.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
-                    # Lets go of the tenant's table, as the server has room for only so many locks.
+                    # Lets go of the tenants' tables, as the server has room for only so many locks.
                     source.execute("ROLLBACK TO part")
                     source.execute("RELEASE part")
         target.execute("COMMIT")

@@ -10,7 +10,6 @@ import re
 from collections.abc import Callable
 
 from memwarden.model.sources import Match, Sources
-from memwarden.storage.tables import replicas
 from memwarden.storage.tables.keyring import Name
 from memwarden.storage.tenant import StoreKeys, TenantDb
 
@@ -55,7 +54,7 @@ def sources_of(stored: str) -> Sources:
 
 def stored_as(db: TenantDb, source: str) -> list[str]:
     """The tenant's names for the source."""
-    return sorted(name for name in replicas.names(db, Name.SOURCE) if are_same(db.keys, source, name))
+    return sorted(name for name in db.keyring.names(Name.SOURCE) if are_same(db.keys, source, name))
 
 
 def blocked(db: TenantDb) -> list[str]:

@@ -202,6 +202,7 @@ def append(db: TenantDb, record: HoldOrRestriction) -> None:
     sealed = db.keys.seal_for_epoch(wording, db.epoch, db.tenant, WORDING, _row_id(record))
     terms = {name: value for name, value in record.terms.items() if name != "subject"}
     line = msgspec.structs.replace(record, terms=terms, case="", reason="", sealed=sealed)
+    db.take_last_steps()  # this line cannot wait, as the transaction goes by it, and those before it stay before it
     db.holds_seq = journal.append(db.connection, db.keys, line)
 
 

@@ -6,6 +6,7 @@ replica. A line is committed with its change, then copied to the anchor, and onl
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +16,7 @@ from memwarden.crypto.encryption import DecryptionError
 from memwarden.model.errors import IntegrityError
 from memwarden.storage.database import Connection, Database
 from memwarden.storage.ledger import GUARDED_KINDS, Compared, Ledger, Line
-from memwarden.storage.tenant import StoreKeys, rollback_detected
+from memwarden.storage.tenant import StoreKeys, TenantDb, rollback_detected
 
 
 class Erasure(msgspec.Struct):
@@ -126,6 +127,11 @@ def append(connection: Connection, keys: StoreKeys, record: Record) -> int:
     return seq
 
 
+def append_last(db: TenantDb, record: TenantRecord) -> None:
+    """At the end of the transaction, so that other tenants' lines wait only for its commit."""
+    db.last_steps += (functools.partial(append, db.connection, db.keys, record),)
+
+
 def open_line(keys: StoreKeys, line: Line) -> Record:
     try:
         record: Record = _decode(keys.journal.decrypt(line.encrypted, (keys.store_id, "journal", line.seq, line.kind)))
@@ -145,6 +151,12 @@ def is_readable(keys: StoreKeys, line: Line) -> bool:
 def lines(connection: Connection, after: int = 0, *, kind: str | None = None) -> Iterator[Line]:
     where, arguments = ("kind = ? AND", (kind, after)) if kind else ("", (after,))
     return map(Line._make, connection.execute(f"SELECT * FROM journal WHERE {where} seq > ? ORDER BY seq", arguments))
+
+
+def forgotten(db: TenantDb, after: int) -> list[Line]:
+    """The later lines of forgets and erasures of every tenant, also those of this transaction."""
+    db.take_last_steps()
+    return list(lines(db.connection, after, kind="forget"))
 
 
 def applied(connection: Connection, keys: StoreKeys) -> PolicyApplied:

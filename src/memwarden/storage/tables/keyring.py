@@ -217,6 +217,11 @@ class Keyring:
         self._bindings = dict.fromkeys(digests.values()) | {digests[row[0]]: row[1:] for row in bound}
         return [row[0] for row in self._bindings.values() if row]
 
+    def names(self, kind: Name) -> list[str]:
+        sql = "SELECT token, kind, sealed FROM names WHERE tenant = ? AND kind = ?"
+        rows = self._connection.execute(sql, (self._tenant, kind.value)).fetchall()
+        return [self._keys.names.get(row[0]) or self._open_name(*row) for row in rows]
+
     def optional_name(self, token: bytes | None) -> str | None:
         return self.name(token) if token else None
 

@@ -69,6 +69,7 @@ def drop_replica(db: TenantDb, replica_id: str) -> None:
 
 
 def journal_position(db: TenantDb) -> int:
+    db.take_last_steps()
     return int(db.connection.execute("SELECT coalesce(max(seq), 0) FROM journal").fetchone()[0])
 
 
@@ -84,11 +85,6 @@ def entries_after(db: TenantDb, after: str, subject: str | None) -> Iterator[ent
         found = {encrypted.row.id: encrypted for encrypted in entries.fetch_many(db, ids)}
         yield from (found[entry_id] for entry_id in ids if entry_id in found)
         after = ids[-1]
-
-
-def names(db: TenantDb, kind: Name) -> list[str]:
-    sql = "SELECT token FROM names WHERE tenant = ? AND kind = ?"
-    return [db.keyring.name(row[0]) for row in db.connection.execute(sql, (db.tenant, kind.value)).fetchall()]
 
 
 def vector(db: TenantDb, entry_id: str) -> tuple[int, dict[str, int]] | None:

@@ -97,9 +97,10 @@ def fetch_many(db: TenantDb, ids: Sequence[str]) -> Iterator[Request]:
     return _select(db, "id IN (SELECT value FROM json_each(?))", json.dumps(ids))
 
 
-def about(db: TenantDb, tokens: Collection[bytes]) -> list[Request]:
+def about(db: TenantDb, tokens: Collection[bytes], *, unclosed: bool = False) -> list[Request]:
     """Those filed under one of the pseudonyms, in the order of `every`. The others are not decrypted."""
-    return list(_select(db, f"subject IN ({', '.join('?' * len(tokens))}) ORDER BY id", *tokens)) if tokens else []
+    where = f"subject IN ({', '.join('?' * len(tokens))}){' AND open_until > 0' if unclosed else ''} ORDER BY id"
+    return list(_select(db, where, *tokens)) if tokens else []
 
 
 def lasting_until(db: TenantDb, until: int) -> list[Request]:

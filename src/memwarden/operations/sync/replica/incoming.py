@@ -94,7 +94,7 @@ def remove(tx: Transaction, ids: Collection[str]) -> list[str]:
     replicas.drop_copies(db, ids)
     ended = tombstones.withdraw(db, Cascade(rows, []), State.TOMBSTONED, tx.now, relayed=True)
     if ended:
-        journal.append(db.connection, db.keys, journal.Forgotten(tx.now, db.tenant, ended, up_to=db.change))
+        journal.append_last(db, journal.Forgotten(tx.now, db.tenant, ended, up_to=db.change))
         tx.record_rows(EventName.DELETE_REQUESTED, rows, rule=_RULE)
     purge.purge_entries(tx, [row for entry_id in ended if (row := entries.fetch_row(db, entry_id))], _RULE)
     return ended

@@ -155,7 +155,7 @@ class _Session:
     def _follow(self, begun: messages.Begun, shown: Mapping[str, Listed], *, erasures: bool = True) -> None:
         """Holds come before the erasures and removals that they defer."""
         with self._call.read() as tx:
-            named = {f"{kind}s": replicas.names(tx.db, kind) for kind in (Name.SUBJECT, Name.CONVERSATION, Name.SOURCE)}
+            named = {f"{kind}s": tx.db.keyring.names(kind) for kind in (Name.SUBJECT, Name.CONVERSATION, Name.SOURCE)}
             known = [order.id for order in incoming.service_orders(tx)]
             rows = entries.rows_where(tx.db)
             named["unlisted"] = [row.id for row in rows if row.state != State.PURGED and row.id not in shown]
