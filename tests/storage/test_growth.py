@@ -82,6 +82,20 @@ def test_no_job_asks_more_often_for_more_tenants(project, clock):
         assert many[name]["rows"] == few[name]["rows"], name
 
 
+def test_erasures_that_wait_for_a_rotation_are_not_read_again_at_each_round_of_the_jobs(store):
+    def round_after(tenants):
+        receipts = {name: officer_of(store, name).erase("dana", reason="Asked.") for name in tenants}
+        for _ in range(2):
+            with counted() as counts:
+                RUN_JOBS(store._runtime.scheduler, bool)
+        assert [officer_of(store, name).requests()[0].done_at for name in receipts] == [None] * len(tenants)
+        return counts["asked"], counts["decrypted"]
+
+    assert round_after("a") == round_after("bcdef")
+    store.maintenance(OPERATOR).sweep()
+    assert all(officer_of(store, name).requests()[0].done_at for name in "abcdef")
+
+
 def costs_of_the_calls(store, subject):
     memory, privacy, costs = store.memory(agent(tenant="acme")), officer_of(store, "acme"), Costs()
     for _ in range(2):  # a process reads each line of the journal once

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import time
+import weakref
 from collections.abc import Callable
 
 from memwarden.contract.erasure import is_answered
@@ -23,6 +24,8 @@ from memwarden.storage.tables.all_tenants import Head
 from memwarden.storage.tenant import StoreKeys, TenantDb
 
 _PAUSE_SECONDS = 0.002  # between batches, for other processes' writes
+# By tenant: how it stood when none of its erasures could be closed. They are looked at again when that has changed.
+_unready: weakref.WeakKeyDictionary[Runtime, dict[str, object]] = weakref.WeakKeyDictionary()
 
 
 def rotate(runtime: Runtime, stop: Stop, *, everyone: bool = False) -> int | None:
@@ -137,9 +140,12 @@ def _verify_copy(runtime: Runtime) -> None:
 def finish_erasures(runtime: Runtime) -> None:
     """Close the erasures that are answered. A read comes first, so that a tenant with none costs no write."""
     oldest = min(runtime.storage.anchor.load().epoch_keys)
-    with runtime.storage.database.read() as connection:
-        waiting = stats.tenants_with_open_requests(connection, None)
-    if not waiting:
+    with runtime.storage.read(STORE_TENANT) as db:
+        asked = stats.tenants_with_open_requests(db.connection, None)
+        heads = all_tenants.heads(db.connection, asked) if asked else {}
+    states = {name: (oldest, db.policy_seq, head.change, head.removals, head.log_epoch) for name, head in heads.items()}
+    unready = _unready.setdefault(runtime, {})
+    if not (waiting := [tenant for tenant, state in states.items() if unready.get(tenant) != state]):
         return
     from memwarden.operations.retention import erasure, replica_leases
 
@@ -154,5 +160,7 @@ def finish_erasures(runtime: Runtime) -> None:
             erasures = (erasure.progress(request, ()) for request in erasure.open_erasures(db))
             ready = any(progress.left is None or is_answered(policy, progress, oldest, now) for progress in erasures)
             ready = ready or bool(replica_leases.spent_notices(db, policy, now))
+            if not ready and not replica_leases.notices(db):  # a replica or the time can end one of those
+                unready[tenant] = states[tenant]
         if ready:
             run_as_store(runtime, tenant, close)

@@ -119,10 +119,14 @@ def may_have_erased(db: TenantDb, erasure: journal.Erasure, subject: str | None)
     return subject is not None and notice_of(db, erasure.id) in (None, _digest(erasure.id, subject))
 
 
+def notices(db: TenantDb) -> list[Request]:
+    return requests.active(db, _NOTICE, 0)
+
+
 def spent_notices(db: TenantDb, policy: Policy, now: int) -> list[str]:
-    notices = requests.active(db, _NOTICE, 0)
-    owed = {_notice_id(erasure_id) for erasure_id, owing in unacknowledged(db).items() if owing} if notices else set()
-    return [notice.id for notice in notices if notice.id not in owed or policy.tombstone_ttl.after(notice.at) <= now]
+    kept = notices(db)
+    owed = {_notice_id(erasure_id) for erasure_id, owing in unacknowledged(db).items() if owing} if kept else set()
+    return [notice.id for notice in kept if notice.id not in owed or policy.tombstone_ttl.after(notice.at) <= now]
 
 
 def tidy(tx: Transaction) -> None:
