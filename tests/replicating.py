@@ -94,9 +94,9 @@ class Edge(Backend):
             return json.loads(json.dumps(answer))
 
         class Mortal(PrivilegedCall):
-            def write(self, *arguments):
+            def write(self, *arguments, **options):
                 go_on()
-                return super().write(*arguments)
+                return super().write(*arguments, **options)
 
         with mock.patch.object(session, "PrivilegedCall", Mortal):
             return session.sync(runtime, OPERATOR, peer, may_discard=lambda count: resync)
