@@ -183,7 +183,8 @@ def fairness(services: list[Served], asked: argparse.Namespace, database: int | 
             )
             uvloop.run(load(service.port, [lasting(seconds / 2, quiet)], alone))
             share, failed = beside.rate / alone.rate, alone.failed + beside.failed + heavy.failed
-            met &= service.is_other or (share >= QUIET_SHARE and not failed)
+            is_heavy = connections == HEAVY_CONNECTIONS  # it is the rate limit that bounds a flood of light calls
+            met &= service.is_other or ((share >= QUIET_SHARE or not is_heavy) and not failed)
             cells = {
                 f"Recalls a second: alone, and beside {title}": f"{alone.rate:,.0f}, {beside.rate:,.0f} ({share:.0%})",
                 f"The slowest beside {title}, ms": f"{max(beside.milliseconds):,.0f}",

@@ -21,6 +21,7 @@ import msgspec
 from memwarden.contract.decisions import Decision, expired
 from memwarden.contract.views import ASKS_WHO_WROTE, IGNORES_DAMAGE, STATES, View, decide_view, refuse_state
 from memwarden.engine.transaction import EntryNotVisible, Transaction
+from memwarden.model import pacing
 from memwarden.model.endings import endings_of
 from memwarden.model.entry import Citation, Entry
 from memwarden.model.enums import Kind, State, Subject
@@ -105,6 +106,7 @@ def is_visible(tx: Transaction, row: Row | None, view: View) -> bool:
 def read(tx: Transaction, encrypted: EncryptedEntry | None, view: View) -> Visible | None:
     if encrypted is None:
         return None
+    pacing.give_way()
     label, decision = check_access(tx, encrypted.row, view)
     return None if label is None else Visible(tx, encrypted, label, decision.rule)
 

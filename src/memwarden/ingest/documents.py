@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from memwarden.model import limits
+from memwarden.model import limits, pacing
 from memwarden.model.errors import InvalidInput, Unavailable
 
 _IMAGE_STARTS = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -57,6 +57,7 @@ def read_document(path: Path) -> Document:
     # The parsers are C code reading a hostile file. In a process of their own, a crash or an endless loop is survived.
     command = [sys.executable, "-P", "-m", "memwarden.ingest.document_worker", kind]
     try:
+        pacing.before_waiting()
         done = subprocess.run(command, input=content, capture_output=True, timeout=limits.DOCUMENT_SECONDS, check=False)
     except subprocess.TimeoutExpired:
         raise InvalidInput(f"{path} was not read within {limits.DOCUMENT_SECONDS} seconds. Split it.") from None

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 from memwarden.ingest import llm_failures
-from memwarden.model import limits
+from memwarden.model import limits, pacing
 from memwarden.model.errors import InvalidInput, NotSetUp, Unavailable
 
 if TYPE_CHECKING:
@@ -184,6 +184,7 @@ class Api:
 
     def send(self, body: Mapping[str, Any]) -> _Response:
         """Post, and again after each wait that the endpoint asks for, while the waits fit in the timeout."""
+        pacing.before_waiting()
         encoded, patience = json.dumps(body).encode(), self.seconds
         for attempt in range(_ATTEMPTS - 1):
             response = self._post(encoded)

@@ -5,13 +5,15 @@ Python cannot suspend one thread for the sake of another, so long work says wher
 
 from __future__ import annotations
 
+import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Protocol, TypeVar
 
 A = TypeVar("A")
 T = TypeVar("T")
+_STEP_ITEMS = 128
 
 
 class Pacer(Protocol):
@@ -30,6 +32,18 @@ pacer: ContextVar[Pacer | None] = ContextVar("pacer", default=None)
 def give_way() -> None:
     """Call it every few milliseconds of work that grows with its input. It may sleep, though never in a commit."""
     if (current := pacer.get()) is not None:
+        current.give_way()
+
+
+def paced(items: Iterable[T]) -> Iterable[T]:
+    """For a loop whose steps are too short to be worth a `give_way` each."""
+    return items if (current := pacer.get()) is None else _in_steps(iter(items), current)
+
+
+def _in_steps(items: Iterator[T], current: Pacer) -> Iterator[T]:
+    for first in items:
+        yield first
+        yield from itertools.islice(items, _STEP_ITEMS)
         current.give_way()
 
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from memwarden.model.pacing import paced
 from memwarden.retrieval import date_periods as kinds
 from memwarden.retrieval.date_periods import Mention
 from memwarden.retrieval.date_tokens import Stretch, Token
@@ -235,7 +236,7 @@ def read(stretch: Stretch, text: str) -> Iterator[Found]:
     tokens = stretch.tokens
     symbols = "".join([token[0] for token in tokens])
     held, held_end, between = None, 0, False
-    for match in _pattern().finditer(symbols):
+    for match in paced(_pattern().finditer(symbols)):
         start, end = match.span()
         before = symbols[max(start - 2, 0) : start].removesuffix("t")[-1:] or "."
         phrase = _Phrase(match[0], tokens[start:end], before, symbols[end : end + 2], stretch.language, text)

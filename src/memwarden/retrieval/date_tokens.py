@@ -12,6 +12,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from memwarden.model.pacing import give_way, paced
 from memwarden.model.patterns import later
 from memwarden.retrieval import date_words
 
@@ -158,7 +159,7 @@ def _spaced_tokens(text: str, start: int, end: int, name: str, language: _Langua
     pieces = list(_PIECE.finditer(text, start, end))
     tokens: list[Token] = []
     taken = 0
-    for index, match in enumerate(pieces):
+    for index, match in paced(enumerate(pieces)):
         if index < taken:
             continue
         word = phrase = match[0]
@@ -226,6 +227,7 @@ def _around(plain: bytes, hits: Iterable[bytes]) -> Iterator[tuple[int, int]]:
     """The stretches around each hit, cut between words, as positions in the text."""
     spans = []
     for hit in hits:
+        give_way()
         needle, at = b" %b " % hit, -1
         while (at := plain.find(needle, at + 1)) >= 0:
             start = plain.find(b" ", max(at - _REACH_BYTES, 0))

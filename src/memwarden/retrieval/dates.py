@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import re
 
+from memwarden.model.pacing import paced
 from memwarden.retrieval import date_grammar, date_tokens
 from memwarden.retrieval.date_grammar import Found
 from memwarden.retrieval.date_periods import Mention, periods
@@ -70,7 +71,7 @@ def _found(text: str) -> list[Found]:
     """In the order of the text. Where two languages read the same words, the longer reading counts."""
     text = date_tokens.lowered(text)
     found: list[Found] = []
-    for stretch in date_tokens.stretches(text):
+    for stretch in paced(date_tokens.stretches(text)):
         found += date_grammar.read(stretch, text)
     if len(found) < 2:
         return found

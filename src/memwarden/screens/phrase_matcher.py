@@ -16,6 +16,7 @@ from itertools import chain, groupby, pairwise
 from operator import or_
 from typing import NamedTuple
 
+from memwarden.model.pacing import paced
 from memwarden.screens.findings import Match
 from memwarden.screens.normalise import BLANK, byte_table, fold
 
@@ -86,9 +87,9 @@ class _Sentences:
 
     def __init__(self, lower: str, words: list[_Word]) -> None:
         self.lower, self.words = lower, words
-        self.keys = tuple(word.key for word in words)
+        self.keys = tuple(word.key for word in paced(words))
         self.places = defaultdict(list)
-        for place, key in enumerate(self.keys):
+        for place, key in paced(enumerate(self.keys)):
             self.places[key].append(place)
 
     def _after(self, pattern: re.Pattern[str], place: int) -> bool:
@@ -198,12 +199,12 @@ class Phrases:
         yield from self._joined(lower, places)
 
     def _respaced(self, lower: str, words: list[_Word]) -> Iterator[_Word]:
-        for single, group in groupby(words, key=lambda word: len(word.key) == 1 and word.key < "\u0800"):
+        for single, group in groupby(paced(words), key=lambda word: len(word.key) == 1 and word.key < "\u0800"):
             run = list(group)
             if single and len(run) >= _SPACED_LETTERS:
                 yield from self._spelled(lower, run)
                 continue
-            for word in run:
+            for word in paced(run):
                 if len(word.key) >= _GLUED_LETTERS and word.key.isalpha():
                     yield from self._joined(lower, range(word.start, word.end))
                 else:
@@ -220,16 +221,16 @@ class Phrases:
                 skeletons = _TOKEN.findall(lower.translate(_SKELETON))
             if not self._worth_trying(skeletons):
                 return []
-        words = [_Word(_key(match[0]), *match.span()) for match in _TOKEN.finditer(lower)]
+        words = [_Word(_key(match[0]), *match.span()) for match in paced(_TOKEN.finditer(lower))]
         words = list(self._respaced(lower, words)) if odd else words
-        if not (worth := self._worth_trying([word.key.translate(_SKELETON) for word in words])):
+        if not (worth := self._worth_trying([word.key.translate(_SKELETON) for word in paced(words)])):
             return []
         text = _Sentences(lower, words)
         found = []
         for number, (kind, slots) in enumerate(self._rules):
             if worth >> number & 1:
                 for key in slots[0].phrases.keys() & text.places.keys():
-                    for place in text.places[key]:
+                    for place in paced(text.places[key]):
                         if after := text.match(slots, place):
                             found.append((kind, text.words[place].start, text.words[after - 1].end))
         return found

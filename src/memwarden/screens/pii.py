@@ -9,6 +9,7 @@ from functools import cache
 from importlib import import_module
 from types import ModuleType
 
+from memwarden.model.pacing import give_way, paced
 from memwarden.screens.findings import Match
 from memwarden.screens.normalise import Reading, fold
 
@@ -117,13 +118,13 @@ def _before(words: re.Pattern[str], lower: str, start: int) -> bool:
 
 
 def _emails(lower: str) -> Iterator[Match]:
-    for match in _EMAIL.finditer(lower):
+    for match in paced(_EMAIL.finditer(lower)):
         if not (match["last"] in _FILE_ENDINGS or match[0].startswith("git@") or _before(_LOGIN, lower, match.start())):
             yield "email", *match.span("address")
 
 
 def _addresses(pattern: re.Pattern[str], lower: str) -> Iterator[Match]:
-    for match in pattern.finditer(lower):
+    for match in paced(pattern.finditer(lower)):
         try:
             address = ipaddress.ip_address(match[0])
         except ValueError:
@@ -142,7 +143,7 @@ def _iban_length(country: str) -> int:
 
 
 def _ibans(lower: str) -> Iterator[Match]:
-    for match in _IBAN.finditer(lower):
+    for match in paced(_IBAN.finditer(lower)):
         length = _iban_length(match[1][:2].upper())
         places = [place for place, char in enumerate(match[1]) if char not in " -"]
         if 4 < length <= len(places):
@@ -153,7 +154,7 @@ def _ibans(lower: str) -> Iterator[Match]:
 
 
 def _cards(lower: str) -> Iterator[Match]:
-    for match in _CARD.finditer(lower):
+    for match in paced(_CARD.finditer(lower)):
         for number in {match[1] + (match[3] or ""): None, match[1]: None}:
             digits, end = re.sub(r"\D", "", number), match.start() + len(number)
             likely = _ISSUED.fullmatch(digits) or _near(_CARD_WORDS, lower, match.start(), end)
@@ -163,7 +164,7 @@ def _cards(lower: str) -> Iterator[Match]:
 
 
 def _ssns(lower: str) -> Iterator[Match]:
-    for match in _SSN.finditer(lower):
+    for match in paced(_SSN.finditer(lower)):
         issued = match[1] == "-" and _stdnum("us.ssn").is_valid(match[0])
         if _near(_SSN_WORDS, lower, *match.span()) or (issued and not _before(_PHONE_WORDS, lower, match.start())):
             yield "ssn", *match.span()
@@ -179,11 +180,12 @@ def _id_patterns() -> list[tuple[str, re.Pattern[str], re.Pattern[str] | None]]:
 
 def _national_ids(lower: str) -> Iterator[Match]:
     for name, shape, words in _id_patterns():
+        give_way()
         if words is None or words.search(lower):
-            for match in shape.finditer(lower):
+            for match in paced(shape.finditer(lower)):
                 if (words is None or _near(words, lower, *match.span())) and _stdnum(name).is_valid(match[0]):
                     yield "national_id", *match.span()
-    for match in _UNCHECKED_ID.finditer(lower):
+    for match in paced(_UNCHECKED_ID.finditer(lower)):
         yield "national_id", *match.span(1 if match[1] else 3)
 
 
@@ -198,7 +200,7 @@ def _dials(number: str, region: str | None) -> bool:
 
 
 def _phones(lower: str) -> Iterator[Match]:
-    for match in _PHONE.finditer(lower):
+    for match in paced(_PHONE.finditer(lower)):
         number = match["number"]
         digits = sum(map(str.isdigit, number))
         if not 7 <= digits <= 15 or _NOT_PHONE.fullmatch(number.lstrip("+")):
@@ -235,6 +237,7 @@ def find(reading: Reading) -> list[Match]:
     if detectors:
         taken = bytearray(len(lower))  # the surest detector comes first, and keeps its span
         for detector in detectors:
+            give_way()
             for kind, start, end in detector:
                 if taken.find(1, start, end) < 0:
                     taken[start:end] = b"\1" * (end - start)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from memwarden.model.pacing import paced
 from memwarden.policy.secrets import AGE_KEY, API_KEYS, JWT
 from memwarden.screens.findings import Match
 from memwarden.screens.normalise import BLANK, Reading, fold
@@ -183,7 +184,7 @@ def _value(plain: str, name: re.Match[str], found: re.Match[str]) -> tuple[int, 
 
 def _named(reading: Reading) -> Iterator[Match]:
     plain, done = reading.plain, 0
-    for name in _NAMED.finditer(reading.lower):
+    for name in paced(_NAMED.finditer(reading.lower)):
         if name.start() < done or not (found := _VALUE.match(plain, name.end())):
             continue
         start, end, whole = _value(plain, name, found)
@@ -212,7 +213,7 @@ def _in_tables(reading: Reading) -> Iterator[Match]:
     headings: dict[int, re.Match[str]] = {}
     above: dict[int, re.Match[str]] = {}
     done = 0
-    for row in _ROW.finditer(reading.plain):
+    for row in paced(_ROW.finditer(reading.plain)):
         if row.start() > done + 1:
             headings, above = {}, {}
         done = row.end()
@@ -230,7 +231,7 @@ def _in_tables(reading: Reading) -> Iterator[Match]:
 
 
 def _headers(plain: str) -> Iterator[Match]:
-    for match in _HEADER.finditer(plain):
+    for match in paced(_HEADER.finditer(plain)):
         value = match["value"].rstrip(".")
         if match["basic"] and (len(value) % 4 or not value.startswith(tuple("YZabcdeQRSTUVW")) or "-" in value):
             continue
@@ -240,23 +241,23 @@ def _headers(plain: str) -> Iterator[Match]:
 
 def _unspaced(plain: str) -> Iterator[Match]:
     """Find the credentials that need a long run of characters without a space."""
-    for match in _SHAPED.finditer(plain):
+    for match in paced(_SHAPED.finditer(plain)):
         if len(set(match[0][-16:])) > 3:  # not a row of x or 0
             yield str(match.lastgroup), *match.span()
     if "PRIVATE KEY" in plain or "Private-Lines" in plain:
-        for match in _PRIVATE_KEY.finditer(plain):
+        for match in paced(_PRIVATE_KEY.finditer(plain)):
             if _KEY_BODY.search(match[0]):
                 yield "private_key", *match.span()
-    for match in _IN_QUERY.finditer(plain):
+    for match in paced(_IN_QUERY.finditer(plain)):
         if _is_random(match[1], 12):
             yield "url_credential", *match.span(1)
-    for match in _COOKIE.finditer(plain):
+    for match in paced(_COOKIE.finditer(plain)):
         if _is_random(max(match[1].split(), key=len).partition("=")[2], 16):
             yield "authorization", *match.span(1)
 
 
 def _logins(pattern: re.Pattern[str], plain: str) -> Iterator[Match]:
-    for match in pattern.finditer(plain):
+    for match in paced(pattern.finditer(plain)):
         group = match.lastindex or 0
         value = match[group]
         if not (_PLACEHOLDER.search(value) or _NAME_OF_ONE.fullmatch(value)):

@@ -1,6 +1,7 @@
 """Who runs when. Each test sets the limits so far apart that the machine's speed cannot matter."""
 
 import asyncio
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -230,3 +231,47 @@ def test_heavy_requests_give_way_to_a_recall_that_is_under_way(project, embedder
         limit(CALL_SECONDS=NEVER)
         released.set()
         assert (light.result(60).status_code, slow.result(60).status_code) == (200, 200)
+
+
+class Steps:
+    """A pacer that counts the function calls between the places where work gives way. Nothing in a commit counts."""
+
+    adjustment = 0
+
+    def __init__(self):
+        self.lengths = [0]
+
+    def give_way(self):
+        self.lengths.append(0)
+
+    before_waiting = before_committing = give_way
+
+    def count(self, frame, event, argument):
+        self.lengths[-1] += pacing.pacer.get() is self
+
+
+PROSE = " ".join(
+    f"On {n % 28 + 1} May we must call 415 555 {n:04} about the internationalisation." for n in range(1_500)
+)
+
+
+@pytest.mark.parametrize("work", ["a large write", "a batch", "a first load", "an export"])
+def test_long_work_gives_way_all_along(store, memory, privacy, work):
+    rows = [{"text": f"Note {n} is about tea.", "subject": "dana"} for n in range(10_000 if "load" in work else 2_000)]
+    memory.remember(PROSE[:200], subject="eve")  # what is made once is not the call's work
+    if work in ("a first load", "an export"):
+        memory.remember_many(rows, defer_embedding=True)
+    call = {
+        "a large write": lambda: memory.remember_many([{"text": PROSE, "subject": "dana"}], defer_embedding=True),
+        "a batch": lambda: memory.remember_many(rows, defer_embedding=True),
+        "a first load": lambda: memory.recall("tea", subject="dana"),
+        "an export": lambda: privacy.export("dana"),
+    }[work]
+    token = pacing.pacer.set(steps := Steps())
+    sys.setprofile(steps.count)
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+        pacing.pacer.reset(token)
+    assert max(steps.lengths) < sum(steps.lengths) / 4

@@ -12,6 +12,7 @@ from typing import Any
 from memwarden.model import limits
 from memwarden.model.draft import Draft, parse_draft
 from memwarden.model.errors import InvalidInput
+from memwarden.model.pacing import paced
 
 Placed = tuple[str, Draft]  # with its place, for errors
 
@@ -42,7 +43,7 @@ def numbered(given: object, field: str) -> Iterator[tuple[str, object]]:
 
 def parsed(rows: Iterable[tuple[str, object]], field: str) -> list[Placed]:
     drafts, size = [], 0
-    for place, row in rows:
+    for place, row in paced(rows):
         try:
             drafts.append((place, draft := parse_draft(row)))
         except InvalidInput as error:
