@@ -14,16 +14,19 @@ import processes
 from prometheus_client.parser import text_string_to_metric_families
 from servers import eventually
 from serving import Settings, service_limits
-from support import open_store, service_tokens
+from support import limits, open_store, service_tokens
 
 from memwarden import MemwardenError, Unavailable
 from memwarden.interfaces.http import supervisor
 from memwarden.interfaces.monitoring import limits as monitoring_limits
 from memwarden.interfaces.monitoring import logs
+from memwarden.operations.admin.scheduler import Scheduler
 
 
-def supervise(project, settings):
-    """A file `broken` in the project lets as many more workers start as it has characters."""
+def supervise(project, settings, is_quiet=False):
+    """A file `broken` in the project lets as many more workers start as it has characters. A quiet service does
+    nothing unasked.
+    """
 
     def opened():
         if (broken := project / "broken").exists():
@@ -34,7 +37,10 @@ def supervise(project, settings):
 
     os.dup2(os.open(project / "log", os.O_WRONLY | os.O_APPEND), 2)
     service_limits.RESTART_SECONDS, service_limits.SILENT_SECONDS, service_limits.STUCK_SECONDS = 0.1, 0.5, 3
-    monitoring_limits.LOOK_SECONDS = 0.1
+    monitoring_limits.LOOK_SECONDS = 3_600 if is_quiet else 0.1
+    if is_quiet:
+        limits.HEARTBEAT_SECONDS = 3_600
+        Scheduler.run_jobs = lambda scheduler, stop: None
     logs.use_json()
     try:
         supervisor.serve(opened, Settings(**{"port": 0, "workers": 2, "drain_seconds": 600} | settings))
@@ -96,9 +102,9 @@ class Running:
 
 
 @contextmanager
-def supervised(project, **settings):
+def supervised(project, is_quiet=False, **settings):
     (project / "log").write_text("")
-    process = processes.start(supervise, project, settings)
+    process = processes.start(supervise, project, settings, is_quiet)
     with ExitStack() as closing:
         closing.callback(process.kill)
         yield process, Running(project, process.pid, closing)

@@ -137,7 +137,7 @@ class Database(ABC):
         other writers wait for it.
         """
         self.check_usable()
-        job = Job(work, None if alone else tenant, ahead)
+        job = Job(pacing.at_own_expense(work), None if alone else tenant, ahead)
         lane = self._lane(job.tenant)
         try:
             with pacing.Committing():

@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from servers import eventually
 from serving import Service, service_limits, serving
 from support import AGENT, agent, open_store
 
@@ -164,6 +165,20 @@ def test_heavy_calls_compute_one_at_a_time_and_a_short_one_does_not_wait_for_a_l
         stop.set()
     assert all(call.result(60) for call in endless)
     assert most == {1}
+
+
+@pytest.mark.both_databases
+def test_a_shared_commit_is_charged_to_the_call_whose_work_it_is(gate, store):
+    database, began, queued = store._runtime.storage.database, threading.Event(), threading.Event()
+    first = gate.start("first", lambda: database.write(lambda connection: (began.set(), queued.wait(60))))
+    assert began.wait(60)
+    calls = [
+        gate.start(name, lambda seconds=seconds: database.write(lambda connection: compute(seconds)))
+        for name, seconds in {"cheap": 0, "costly": 0.3, "free": 0}.items()
+    ]
+    eventually(lambda: len(database._lane("").jobs) == 3)
+    queued.set()
+    assert [call.result(60).seconds >= 0.3 for call in (first, *calls)] == [False, False, True, False]
 
 
 @pytest.mark.parametrize("costly", ["large", "slow", "slow over MCP"])

@@ -7,6 +7,7 @@ import inspect
 import json
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import Any, get_args, get_type_hints
 
 from fastapi import FastAPI
@@ -80,7 +81,7 @@ def _summary(function: Callable[..., Any]) -> str:
 
 class _Route:
     def __init__(self, service: Service, handle: str, method: str, operation: Operation) -> None:
-        self._service, self._operation = service, operation
+        self._service, self._operation, self._is_for_agents = service, operation, handle == "memory"
         self._open = getattr(Store, handle, None)  # minting belongs to no handle
         self.function = _STAND_INS.get((handle, method)) or getattr(get_type_hints(self._open)["return"], method)
         self._arguments = arguments_of(self.function)
@@ -108,7 +109,9 @@ class _Route:
         return await service.run(self._checked_call, token, body, key, body_bytes=len(body))
 
     def _checked_call(self, token: str | None, body: bytes, key: bytes | None) -> bytes:
-        return self._call(self._service.bearer_of(token), body, None if key is None else key.decode("latin-1"))
+        service = self._service
+        with service.agent_of(token) if self._is_for_agents else nullcontext(service.bearer_of(token)) as caller:
+            return self._call(caller, body, None if key is None else key.decode("latin-1"))
 
     def _call(self, caller: Bearer, body: bytes, key: str | None) -> bytes:
         given = _parsed(body)

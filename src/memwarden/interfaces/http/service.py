@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Annotated, TypeVar
@@ -81,6 +82,20 @@ class Service:
         if self._provider is None or token.startswith(tokens.PREFIX):
             return self._counted(self._tokens.bearer(token))
         return self._vouched_for(self._provider.principal(token))
+
+    @contextmanager
+    def agent_of(self, token: str | None) -> Iterator[tokens.Bearer]:
+        """As `bearer_of`, around a call on the agent's handle. That call's own transactions do the checking."""
+        if token and (self._provider is None or token.startswith(tokens.PREFIX)):
+            with self._tokens.checked_by_calls(token) as found:
+                yield self._counted(found)
+        elif (
+            token and self._provider and (policy := self.runtime.active_policy.last_known()) and not policy.multi_tenant
+        ):
+            principal = self._provider.principal(token)  # should the policy have changed, it denies one with no tenant
+            yield self._counted(tokens.Bearer(principal, principal))
+        else:
+            yield self.bearer_of(token)
 
     def authenticate_id_token(self, token: str) -> Principal:
         """As `authenticate`, for the ID token that a sign-in to the console got from the provider."""
