@@ -45,9 +45,11 @@ def defer(tx: Transaction, plans: Sequence[Planned]) -> None:
         new = (plan for plan in plans if not plan.existing_entry and is_embedded(plan.label))
         waiting = [plan for plan in new if may_embed(tx, plan.label.subject, plan.label.classification)]
         for plan in waiting:
-            plan.marks = (*plan.marks, tx.call.mark)
-        if waiting:
-            deferred.enqueue(tx.db, tx.call.mark, tx.db.change)
+            # In an imported chat only the speaker tells. It decides no more than the order.
+            by_user = plan.label.origin == Origin.USER or plan.draft.speaker == Origin.USER
+            plan.marks = (*plan.marks, tx.call.mark + deferred.OF_USERS * by_user)
+        for mark in sorted({plan.marks[-1] for plan in waiting}):
+            deferred.enqueue(tx.db, mark, tx.db.change)
 
 
 def is_deferred(plan: Planned) -> bool:

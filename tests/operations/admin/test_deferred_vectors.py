@@ -26,6 +26,7 @@ from support import (
 )
 
 from memwarden import AsyncStore, InvalidInput, Unavailable
+from memwarden.operations.admin import deferred_vectors
 
 TOPICS = ("bees", "sailing", "taxes", "the cello", "a trip to Ghent", "sourdough", "chess")
 TO_COME = "entries whose vectors are still to come, found by keyword only: {}"
@@ -130,6 +131,32 @@ def test_an_import_says_how_its_vectors_get_made_and_reindex_makes_the_same_ones
     run(other, "import", file, "--subject", "dana")
     found = [run_json(project, "recall", "cello", "--subject", "dana")["hits"] for project in (deferring, other)]
     assert [round(hit["score"], 3) for hit in found[0]] == [round(hit["score"], 3) for hit in found[1]] != []
+
+
+def test_in_an_imported_chat_the_users_turns_come_first_too(project, tmp_path, monkeypatch):
+    embed_by_words(monkeypatch)
+    chat = [{"role": turn["speaker"], "content": turn["text"]} for turn in turns(150)]
+    (file := tmp_path / "chat.jsonl").write_text("\n".join(map(json.dumps, chat)))
+    run(project, "import", file, "--subject", "dana", "--defer-embedding")
+    assert "150, of which 75 are users' turns" in run(project, "status").stdout
+    monkeypatch.setattr(deferred_vectors, "_TURN_SECONDS", 0)
+    with open_store(project, embedder=(embedder := Words())) as store:
+        embed_deferred(store)
+    speakers = [text.partition(":")[0] for text in embedder.seen]
+    assert speakers == sorted(speakers, reverse=True) and set(speakers) == {"user", "assistant"}
+
+
+@pytest.mark.both_databases
+def test_a_corrected_or_pinned_entry_gets_one_vector_and_a_replaced_text_is_never_sent(
+    project, store, memory, embedder
+):
+    old, pinned, _ = memory.remember_many(notes("Lives in Ghent.", "Keeps bees.", "Sails."), defer_embedding=True)
+    memory.supersede(old.id, "Lives in Porto.")
+    embedder.before = once(lambda: memory.pin(pinned.id))
+    embed_deferred(store)
+    assert embedder.seen == ["Lives in Porto.", "Keeps bees.", "Sails."] and memory.get(pinned.id).pinned
+    assert not memory.recall("bees", subject="dana").degraded
+    assert (pending(store), queues(project), store.maintenance(OPERATOR).doctor()) == (0, [], [])
 
 
 @pytest.mark.both_databases

@@ -78,7 +78,6 @@ class _Turn:
 
     def __init__(self, call: Call, embedder: Embedder, queue: Queue) -> None:
         self._call, self._embedder, self._queue = call, embedder, queue
-        self._users_after = queue.after  # no user's turn up to this seq waits
         self._lease: int | None = None
         self.made = 0
 
@@ -91,6 +90,7 @@ class _Turn:
         if not self._call.write(self._hold, tenant):
             return False
         try:
+            progress(self._next_page())
             while self._lease and not stop():
                 progress(self._next_page())
         finally:
@@ -116,9 +116,7 @@ class _Turn:
         queue, size = self._queue, 0
         read, unfit = Read(), list[EncryptedEntry]()
         with self._call.read(queue.tenant) as tx:
-            users = deferred.waiting(tx.db, queue.mark, self._users_after, _PAGE_ROWS, only_users=True)
-            rows, last = users or deferred.waiting(tx.db, queue.mark, queue.after, _PAGE_ROWS), tx.db.change
-            self._users_after = self._users_after if users else last
+            rows, last = deferred.waiting(tx.db, queue.mark, queue.after, _PAGE_ROWS), tx.db.change
             found = {encrypted.row.id: encrypted for encrypted in entries.fetch_many(tx.db, [row.id for row in rows])}
             for row in rows:
                 if size > _PAGE_BYTES:
@@ -147,15 +145,13 @@ class _Turn:
                 deferred.drop(tx.db, queue)
                 deferred.set_lease(tx.db.connection, queue, None)
                 self._lease = None
-            elif self._hold(tx) and rows and not users:
+            elif self._hold(tx) and rows:
                 deferred.advance(tx.db, queue, done)
             return len(ids), done
 
         count, done = self._call.write(commit, queue.tenant)
         self.made += count
-        if users:
-            self._users_after = done
-        elif rows:
+        if rows:
             self._queue = queue._replace(after=done)
         if None in made:
             log.warning("The embedder refused %d deferred entries, which are found by keyword only.", made.count(None))
@@ -188,22 +184,25 @@ def run(runtime: Runtime, closing: Stop) -> None:
     if (name := runtime.embedder.name()) is None:
         return
     own, embedder = (deferred.mark_for(name), deferred.mark_for(None)), runtime.embedder.in_background(closing)
-    busy, failure = True, None
+    failure = None
 
     def is_over(deadline: float) -> bool:
         return closing() or runtime.failure is not None or time.monotonic() > deadline
 
-    while busy and not closing() and runtime.failure is None and failure is None:
-        busy = False
+    while not closing() and runtime.failure is None:
+        busy = set()  # the tenants that have had a turn in this round
         for queue in _queues(runtime):
-            if queue.mark in own and not closing():
+            if queue.mark.removesuffix(deferred.OF_USERS) in own and queue.tenant not in busy and not closing():
                 stop = functools.partial(is_over, time.monotonic() + _TURN_SECONDS)
                 try:
-                    busy |= _Turn(Call(runtime, THE_STORE, "reindex"), embedder, queue).run(stop, bool)
+                    if _Turn(Call(runtime, THE_STORE, "reindex"), embedder, queue).run(stop, bool):
+                        busy.add(queue.tenant)
                 except IntegrityError as error:  # such as a damaged tenant key; the other tenants go on
                     failure = error
-    if failure:
-        raise failure
+        if failure:
+            raise failure
+        if not busy:
+            return
 
 
 class Worker:
@@ -239,13 +238,13 @@ class Worker:
 
 
 def waiting(call: PrivilegedCall) -> Counter[str]:
-    """For `status`: the entries that wait in the caller's tenants, by origin."""
+    """For `status`: the entries that wait in the caller's tenants, as "user" or "other"."""
     found, tenants = Counter[str](), set(call.tenants())
     for queue in _queues(call.runtime):
         if queue.tenant in tenants:
             with call.read(queue.tenant) as tx:
-                found.update(deferred.count_by_origin(tx.db, queue))
-    return found
+                found["user" if queue.is_of_users else "other"] += deferred.count(tx.db, queue)
+    return +found
 
 
 def progress(waits: Counter[str]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The entries whose embedding was deferred, and the queues that say where to look for them.
 
-Such an entry has a mark in its row, which names the embedder that it waits for. A queue is a row of `chores` for one
-tenant and one mark, and exists only while entries may be waiting.
+Such an entry has a mark in its row, which names the embedder that it waits for and says whether it is a user's turn.
+A queue is a row of `chores` for one tenant and one mark, and exists only while entries may be waiting.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from memwarden.storage.tables.expiry import marks_of
 from memwarden.storage.tenant import TenantDb
 
 MARK = "deferred:"
+OF_USERS = ":user"  # at the end of a mark
 _LEASE = "lease of "
 STATES = ("active", "archived")  # from which an entry can come to be recalled
 _WAITING = f"tenant = ? AND seq > ? AND embedder IS NULL AND state IN {STATES} AND marks LIKE ?"
@@ -42,11 +43,17 @@ class Queue(NamedTuple):
     def name(self) -> str:
         return f"{self.mark} {self.tenant}"
 
+    @property
+    def is_of_users(self) -> bool:
+        return self.mark.endswith(OF_USERS)
+
 
 def queues(connection: Connection) -> list[Queue]:
+    """Those of users' turns come first."""
     sql = f"SELECT name, number FROM chores WHERE substr(name, 1, {len(MARK)}) = '{MARK}' ORDER BY name"
     found = ((name.partition(" "), after) for name, after in connection.execute(sql).fetchall())
-    return [Queue(mark, tenant, after) for (mark, _, tenant), after in found if type(after) is int]
+    usable = (Queue(mark, tenant, after) for (mark, _, tenant), after in found if type(after) is int)
+    return sorted(usable, key=lambda queue: not queue.is_of_users)
 
 
 def enqueue(db: TenantDb, mark: str, after: int) -> None:
@@ -80,12 +87,11 @@ def set_lease(connection: Connection, queue: Queue, at: int | None) -> None:
         job_state.note(connection, **{_LEASE + queue.name: at})
 
 
-def waiting(db: TenantDb, mark: str, after: int, limit: int, *, only_users: bool = False) -> list[Row]:
-    users = "AND origin = 'user'" if only_users else ""
-    sql = f"SELECT * FROM entries WHERE {_WAITING} {users} ORDER BY seq LIMIT ?"
+def waiting(db: TenantDb, mark: str, after: int, limit: int) -> list[Row]:
+    sql = f"SELECT * FROM entries WHERE {_WAITING} ORDER BY seq LIMIT ?"
     return list(map(Row._make, db.connection.execute(sql, (db.tenant, after, f'%"{mark}"%', limit))))
 
 
-def count_by_origin(db: TenantDb, queue: Queue) -> dict[str, int]:
-    sql = f"SELECT origin, count(*) FROM entries WHERE {_WAITING} GROUP BY 1"
-    return dict(db.connection.execute(sql, (db.tenant, queue.after, f'%"{queue.mark}"%')))
+def count(db: TenantDb, queue: Queue) -> int:
+    sql = f"SELECT count(*) FROM entries WHERE {_WAITING}"
+    return int(db.connection.execute(sql, (db.tenant, queue.after, f'%"{queue.mark}"%')).fetchone()[0])
