@@ -55,6 +55,13 @@ services:
   memwarden:
     <<: *memwarden
     build: {context: .., dockerfile: deploy/Dockerfile}
+    command:
+      - serve
+      - --host=0.0.0.0
+      - --port=8443
+      - --tls-cert=/etc/memwarden/tls/tls.crt
+      - --tls-key=/etc/memwarden/tls/tls.key
+      - --workers=${WORKERS:-1}
     depends_on: *ready
     ports: ["127.0.0.1:8443:8443"]
     healthcheck:
@@ -72,7 +79,7 @@ services:
       timeout: 10s
       start_period: 3m
     restart: unless-stopped
-    stop_grace_period: 40s
+    stop_grace_period: 45s
 
   postgres:
     image: postgres:18

@@ -48,6 +48,8 @@ def test_compose_accepts_its_file_once_the_secrets_are_given_and_verifies_first(
     assert (done.returncode, done.stderr) == (0, "")
     services = json.loads(done.stdout)["services"]
     assert services["verify"]["command"] == ["verify"]
+    name, *arguments = services["memwarden"]["command"]
+    assert typer.main.get_command(app).commands[name].make_context(name, arguments).params["workers"] == 2
     for name in ("init", "memwarden"):
         assert services[name]["depends_on"]["verify"]["condition"] == "service_completed_successfully"
 
