@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from memwarden.audit import events
-from memwarden.contract.admission import screens_for, will_be_active
-from memwarden.contract.provenance import first_label
+from memwarden.contract.admission import Screening, screens_for, will_be_active
+from memwarden.contract.provenance import first_label, label_request
 from memwarden.engine import echoes, indexing, writer
 from memwarden.engine.screener import Screener
 from memwarden.engine.transaction import Call, Transaction
@@ -15,7 +15,6 @@ from memwarden.engine.writer import Written
 from memwarden.model.draft import Draft
 from memwarden.model.enums import SHARED, Classification
 from memwarden.model.errors import Denied, InvalidInput, WriteConflict
-from memwarden.model.label import Label
 from memwarden.retrieval import language
 from memwarden.retrieval.index_record import Prepared
 from memwarden.storage.read_ahead import QueryList
@@ -123,20 +122,20 @@ def _without_preflight(call: Call, drafts: Sequence[Draft], screener: Screener) 
     policy = call.cached_policy(now)
     if policy is None or call.runtime.embedder.is_hosted:  # only a transaction knows the restrictions
         return None
-    allowed: set[Label] = set()
+    allowed: dict[object, tuple[Screening, Classification]] = {}
     wanted: dict[int, _Wanted] = {}
     for place, draft in enumerate(drafts):
-        subject = draft.subject or principal.subject
-        if draft.key or subject is None or (draft.class_id or policy.default_class) not in policy.classes:
+        if draft.key or echoes.is_possible(call, draft.text):
             return None
-        label = first_label(policy, call.tenant, subject, draft, now)
-        if label not in allowed:
+        if (known := allowed.get(asked := label_request(draft))) is None:
+            subject = draft.subject or principal.subject
+            if subject is None or (draft.class_id or policy.default_class) not in policy.classes:
+                return None
+            label = first_label(policy, call.tenant, subject, draft, now)
             if not will_be_active(policy, principal, label, now):
                 return None
-            allowed.add(label)
-        if echoes.is_possible(call, draft.text):
+            known = allowed[asked] = screens_for(policy, label), label.classification
+        if screener.screen(place, draft, known[0], policy.screens_names)[1]:
             return None
-        if screener.screen(place, draft, screens_for(policy, label), policy.screens_names)[1]:
-            return None
-        wanted[place] = draft, label.classification
+        wanted[place] = draft, known[1]
     return wanted
