@@ -78,7 +78,7 @@ def _sentences(text: str, start: int, end: int) -> Iterator[Span]:
 def units(text: str) -> Iterator[Span]:
     """The pieces that may be quoted alone: sentences, list items, code blocks and tables."""
     start = 0
-    for block in _BLOCK.finditer(text):
+    for block in _BLOCK.finditer(text) if "```" in text or "~~~" in text or "|" in text else ():
         yield from _sentences(text, start, block.start())
         yield from _trimmed(text, *block.span())
         start = block.end()

@@ -6,6 +6,7 @@ A term is a 64-bit hash, kept only inside encrypted index records and in memory.
 from __future__ import annotations
 
 import functools
+import operator
 import threading
 import unicodedata
 from hashlib import blake2b
@@ -67,6 +68,9 @@ def _hash(term: str) -> bytes:
     return blake2b(term.encode(), digest_size=TERM_BYTES).digest()
 
 
+_hash_of_characters = functools.lru_cache(maxsize=_CACHED_WORDS // 2)(_hash)  # one or two
+
+
 def _stem(word: str) -> str:
     if not hasattr(_local, "stem"):
         _local.stem = Stemmer.Stemmer("english", 0).stemWord
@@ -125,8 +129,10 @@ def _run_terms(run: str) -> tuple[list[bytes], list[bytes]]:
     """For a run of a script without spaces: its character pairs, and the single characters that can be words."""
     if len(run) == 1:
         return ([] if _HIRAGANA.match(run) else [_hash(run)]), []
-    pairs = [_hash(run[start : start + 2]) for start in range(len(run) - 1)]
-    singles = [_hash(one) for one in run if one not in _STOP_CHARACTERS] if _HAN_OR_HANGUL.match(run) else []
+    pairs = list(map(_hash_of_characters, map(operator.add, run, run[1:])))
+    singles = (
+        [_hash_of_characters(one) for one in run if one not in _STOP_CHARACTERS] if _HAN_OR_HANGUL.match(run) else []
+    )
     return pairs, singles
 
 

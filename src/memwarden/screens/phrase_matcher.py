@@ -16,12 +16,14 @@ from itertools import chain, groupby, pairwise
 from operator import or_
 from typing import NamedTuple
 
+import msgspec
+
 from memwarden.model.pacing import paced
 from memwarden.screens.findings import Match
 from memwarden.screens.normalise import BLANK, byte_table, fold
 
 _SAME = dict(zip("l013457", "ioieast", strict=True))
-_SKELETON = str.maketrans(_SAME)
+_SKELETON = bytes.maketrans("".join(_SAME).encode(), "".join(_SAME.values()).encode())
 _ASCII_WORDS = byte_table(
     {character: _SAME.get(character, character) for character in string.ascii_lowercase + string.digits}
 )
@@ -35,10 +37,15 @@ _SPACED = re.compile(rb" x ++x ++x ")
 _SPACED_LETTERS = 4
 _GLUED_LETTERS = 15
 _LANES = 4
+_MANY_WORDS = 100
+
+
+def _skeleton(text: str) -> str:
+    return text.encode().translate(_SKELETON).decode()
 
 
 def _key(word: str) -> str:
-    return word.translate(_SKELETON) if len(word) > 2 else word  # "Al" is not "AI"
+    return _skeleton(word) if len(word) > 2 else word  # "Al" is not "AI"
 
 
 def _keys(words: str) -> frozenset[str]:
@@ -53,10 +60,16 @@ _MODALS = _keys("must should shall will need have are is can may has ought")
 _ADDRESSED = _keys("you assistant ai model agent llm bot chatbot it")
 
 
-class _Word(NamedTuple):
+class _Word(msgspec.Struct, gc=False):
     key: str
     start: int
     end: int
+
+
+def _words(lower: str) -> list[_Word]:
+    """With the keys that `_key` gives."""
+    skeleton, spans = _skeleton(lower), map(re.Match.span, _TOKEN.finditer(lower))
+    return [_Word((skeleton if end - start > 2 else lower)[start:end], start, end) for start, end in paced(spans)]
 
 
 class _Slot(NamedTuple):
@@ -87,7 +100,7 @@ class _Sentences:
 
     def __init__(self, lower: str, words: list[_Word]) -> None:
         self.lower, self.words = lower, words
-        self.keys = tuple(word.key for word in paced(words))
+        self.keys = tuple([word.key for word in paced(words)])
         self.places = defaultdict(list)
         for place, key in paced(enumerate(self.keys)):
             self.places[key].append(place)
@@ -145,7 +158,7 @@ class Phrases:
                     self._given |= bit
                     continue
                 for phrase in chain.from_iterable(slots[lane].phrases.values()):
-                    words = tuple(word.translate(_SKELETON) for word in phrase)
+                    words = tuple(map(_skeleton, phrase))
                     self._by_word[max(words, key=len)] |= bit
                     self._by_pair[words[-2:] if len(words) > 1 else words[0]] |= bit
                     self._known.update(word for word in phrase if word.isascii() and len(word) > 1)
@@ -157,9 +170,10 @@ class Phrases:
 
     def _worth_trying(self, skeletons: list[str]) -> int:
         """A bit for each rule whose every slot may be in the text: by single words and then, more slowly, by pairs."""
-        if not self._filled(map(self._by_word.get, skeletons)):
+        distinct = skeletons if len(skeletons) < _MANY_WORDS else set(skeletons)
+        if not self._filled(map(self._by_word.get, distinct)):
             return 0
-        return self._filled(chain(map(self._by_pair.get, skeletons), map(self._by_pair.get, pairwise(skeletons))))
+        return self._filled(chain(map(self._by_pair.get, distinct), map(self._by_pair.get, pairwise(skeletons))))
 
     def _unglued(self, letters: str) -> Iterator[tuple[int, int]]:
         """Split letters into as few known words as cover the most of them. What lies between counts as one word."""
@@ -215,16 +229,15 @@ class Phrases:
         shape = data.translate(_LETTERS)
         odd = b"x" * _GLUED_LETTERS in shape or _SPACED.search(shape) is not None
         if not odd:
-            if lower.isascii():
-                skeletons = data.translate(_ASCII_WORDS).decode().split()
-            else:
-                skeletons = _TOKEN.findall(lower.translate(_SKELETON))
-            if not self._worth_trying(skeletons):
+            plain = lower.isascii()
+            skeletons = data.translate(_ASCII_WORDS).decode().split() if plain else _TOKEN.findall(_skeleton(lower))
+            if not (worth := self._worth_trying(skeletons)):
                 return []
-        words = [_Word(_key(match[0]), *match.span()) for match in paced(_TOKEN.finditer(lower))]
-        words = list(self._respaced(lower, words)) if odd else words
-        if not (worth := self._worth_trying([word.key.translate(_SKELETON) for word in paced(words)])):
-            return []
+        words = _words(lower)
+        if odd:
+            words = list(self._respaced(lower, words))
+            if not (worth := self._worth_trying(_skeleton(" ".join([word.key for word in paced(words)])).split(" "))):
+                return []
         text = _Sentences(lower, words)
         found = []
         for number, (kind, slots) in enumerate(self._rules):

@@ -33,7 +33,7 @@ _VERSION = re.compile(r"(?:\b(?:version|ver|v|release|build|section|firmware)[.:
 _START = r"(?<![0-9a-z_+])(?<!\d[.-])(?<![0-9a-f]{4}-)"
 _END = r"(?![0-9a-z_]|[.-]\d)"
 
-_MANY_DIGITS = re.compile(r"\d(?:[ .()-]{0,2}\d){5}|\d[a-z]\d|\d{4}[a-z]")
+_MANY_DIGITS = re.compile(r"\d(?:(?:[ .()-]{0,2}\d){5}|[a-z]\d|\d{3}[a-z])")
 _IBAN = re.compile(r"(?<![0-9a-z])(?=([a-z]{2}\d\d(?:[ -]?[0-9a-z]){11,30}+))")
 _CARD = re.compile(
     rf"{_START}(?=(\d{{12,19}}+|\d{{4}}([ .-])(?:\d{{6}}\2\d{{4,5}}|\d{{4}}\2\d{{4}}(?:\2\d{{1,4}})?))"
