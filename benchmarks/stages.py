@@ -73,7 +73,7 @@ def main() -> None:
         for owner, name in places:
             setattr(owner, name, timed(stage, getattr(owner, name)))
     write = Storage.write
-    Storage.write = lambda storage, tenant, work: write(storage, tenant, timed(REST, work))
+    Storage.write = lambda own, tenant, work, *rest, **options: write(own, tenant, timed(REST, work), *rest, **options)
     # In the working folder: the temporary one may be in memory, where a sync costs nothing.
     with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=Path.cwd()) as folder:
         os.environ["MEMWARDEN_HOME"] = str(Path(folder, "home"))
