@@ -247,6 +247,7 @@ class Call:
         result = self.write(work, alone=alone)
         safe_at = time.monotonic() + limits.LIST_RECHECK_SECONDS
         self.runtime.storage.sync_journal(strict=True)
+        pacing.before_waiting()
         time.sleep(max(0, safe_at - time.monotonic()))  # by then, every open `list` checks its page again
         return result
 

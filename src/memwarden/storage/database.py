@@ -7,7 +7,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from memwarden.model import pacing
@@ -107,6 +107,7 @@ class Database(ABC):
     driver_error: type[Exception]
     jobs_per_commit: int
     is_remote: bool
+    turnstile: AbstractContextManager[object] = nullcontext()  # around each commit; jobs still join while it waits
 
     def __init__(self, on_rollback: OnRollback) -> None:
         self._on_rollback = on_rollback
@@ -174,9 +175,10 @@ class Database(ABC):
             if not lane.jobs:  # another caller took it, and was interrupted
                 raise Unavailable("The commit was interrupted, and may or may not have been made. Try again.")
             self.check_usable()
-            taken = [lane.jobs.popleft() for _ in range(min(len(lane.jobs), self.jobs_per_commit))]
-            if jobs := [job for job in taken if not job.withdrawn]:
-                self._commit(jobs, lane)
+            with self.turnstile:
+                taken = [lane.jobs.popleft() for _ in range(min(len(lane.jobs), self.jobs_per_commit))]
+                if jobs := [job for job in taken if not job.withdrawn]:
+                    self._commit(jobs, lane)
 
     def _commit(self, jobs: list[Job[Any]], lane: Lane) -> None:
         try:

@@ -5,14 +5,20 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 
+import httpx
 import processes
 import pytest
 from servers import eventually, free_port
-from serving import certificate
-from support import AGENT, OPERATOR, POLICY_PATH, REVIEWER, agent, edit_policy, open_store
+from serving import certificate, service_limits
+from support import AGENT, AUDITOR, OPERATOR, POLICY_PATH, REVIEWER, agent, edit_policy, open_store
 from workers import Running, is_running, scrape, supervise, supervised, tokens_for
+
+from memwarden.interfaces.http import shared_memory
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 RECALL = {"query": "tea", "subject": "dana"}
@@ -94,6 +100,44 @@ def test_a_worker_that_dies_or_hangs_is_replaced_and_no_count_goes_back(project)
             os.kill(pid, signal.SIGKILL)
         assert processes.exit_code(process) == 1
         assert service.log().endswith("error: It is broken.\n")
+
+
+@pytest.mark.both_databases
+def test_what_was_acknowledged_is_stored_though_a_worker_is_killed_among_the_writes(project):
+    [bot] = tokens_for(project, AGENT)
+    stored, stop = [], threading.Event()
+
+    def write(client):
+        while not stop.is_set():
+            with suppress(httpx.TransportError):  # its worker was killed, and the next call finds another
+                answer = client.post("/v1/memory/remember", json={"text": "Likes tea.", "subject": "dana"})
+                stored.append(answer.raise_for_status().json()["id"])
+
+    with supervised(project) as (process, service), ThreadPoolExecutor(6) as threads:
+        writers = [threads.submit(write, service.client(bot)) for _ in range(6)]
+        try:
+            eventually(lambda: len(stored) > 50)
+            os.kill(service.workers()[0], signal.SIGKILL)
+            so_far = len(stored)
+            eventually(lambda: len(stored) > so_far + 50)
+        finally:
+            stop.set()
+        assert [writer.exception() for writer in writers] == [None] * 6
+        process.terminate()
+        assert processes.exit_code(process) == 0
+    with open_store(project) as store:
+        assert set(stored) <= {entry.id for entry in store.memory(AGENT).list(subject="dana")}
+        assert store.audit(AUDITOR).verify().events > len(stored)
+
+
+def test_a_killed_worker_keeps_the_turnstile_shut_only_once(monkeypatch):
+    turnstile = shared_memory.Turnstile()
+    turnstile.__enter__()  # and it never leaves
+    for seconds in (0.01, 30):
+        monkeypatch.setattr(service_limits, "TURNSTILE_SECONDS", seconds)
+        began = time.monotonic()
+        with turnstile:
+            assert time.monotonic() < began + 30
 
 
 def test_if_one_worker_cannot_start_the_port_never_opens(project):

@@ -13,7 +13,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from memwarden.model.entry import Entry
+from memwarden.model.entry import Entry, Recall
 from memwarden.model.enums import Unnamed
 
 UNNAMED = "unnamed"  # SHARED is {"unnamed": "shared"}, so that no name can spell it
@@ -45,6 +45,8 @@ def to_json_value(value: Any) -> Any:
 
 
 def encode(value: object) -> bytes:
+    if type(value) is Recall and all(type(hit.entry.subject) is str for hit in value.hits):
+        return _encode(value)  # it holds nothing that needs converting
     return _encode(to_json_value(value))
 
 

@@ -30,6 +30,7 @@ RESTART_SECONDS = 1  # between two starts of one worker
 SILENT_SECONDS = 3  # a worker whose event loop has stood still for so long is given no new connection
 STUCK_SECONDS = 60  # and after so long it is replaced
 CLOSING_SECONDS = 15  # that a worker has after --drain-seconds to close its store, before it is killed
+TURNSTILE_SECONDS = 1  # that a worker waits to be woken for its commit to SQLite
 METER_ROWS = 2_048  # of one worker; the routes, operations and statuses make about 400
 SHARED_HITS = 2**18  # places for the hits that any worker has lately given
 

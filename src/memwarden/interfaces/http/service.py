@@ -67,7 +67,7 @@ class Service:
         self._provider = oidc.from_environment()
         self.code_flow = code_flow.from_environment(self._provider)
         self._rate_limiter = rate_limiter or RateLimiter(self.settings.rate_limit)
-        on_postgres = self.runtime.storage.backend.needs.postgres
+        on_postgres = self.runtime.storage.database.is_remote
         self._cpu_gate = CpuGate(HeavyCalls(demand if demand and not on_postgres else Demand.of(1)))
         self._large_calls = asyncio.Semaphore(limits.LARGE_CALLS)
         self._calls = 0

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import mmap
+import multiprocessing
 import os
 import struct
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator, MutableSequence, Sequence
+from contextlib import suppress
 from typing import cast
 
 from memwarden.engine.telemetry import TIMING_WIDTH, Rows
@@ -42,6 +44,23 @@ class ProcessLock:
             os.lockf(self._file.fileno(), os.F_ULOCK, 0)
         finally:
             self._threads.release()
+
+
+class Turnstile:
+    """Wakes a worker as soon as another's commit to SQLite has ended. SQLite itself would sleep for up to 100 ms.
+
+    SQLite's lock still decides. So a worker that has waited long goes on, which also mends a killed worker's hold.
+    """
+
+    def __init__(self) -> None:
+        self._free = multiprocessing.get_context("fork").BoundedSemaphore()
+
+    def __enter__(self) -> None:
+        self._free.acquire(timeout=limits.TURNSTILE_SECONDS)
+
+    def __exit__(self, *failure: object) -> None:
+        with suppress(ValueError):  # one that waited too long has released it
+            self._free.release()
 
 
 def new_sheet() -> memoryview:

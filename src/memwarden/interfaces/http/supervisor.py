@@ -82,6 +82,7 @@ class Supervisor:
         self._rate_limiter = RateLimiter(settings.rate_limit, shared_memory.ProcessLock())
         self._sheets = [shared_memory.new_sheet() for _ in range(settings.workers + 1)]
         self._hits, self._demand = shared_memory.SharedHits(), Demand.of(settings.workers)
+        self._turnstile = shared_memory.Turnstile()
         self._workers: dict[int, _Worker] = {}
         self._listener: socket.socket | None = None
         self._accepted: socket.socket | None = None  # and not yet taken by a worker
@@ -134,6 +135,8 @@ class Supervisor:
             with self._open_store() as store:
                 service = Service(store, self._settings, self._rate_limiter, self._demand._replace(worker=number))
                 service.reports_alerts, service.runtime.shown = number == 0, self._hits
+                if not service.runtime.storage.database.is_remote:
+                    service.runtime.storage.database.turnstile = self._turnstile
                 worker = WorkerServer(service, channel, pulse)
                 worker.take_over_process()
                 if not self._signals:

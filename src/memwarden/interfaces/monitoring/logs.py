@@ -23,6 +23,7 @@ _LEVELS = ("INFO", "WARNING", "ERROR")
 _FIELDS = ("alert", "alert_name", "alert_status", "method", "route", "status", "milliseconds", "trace_id")
 
 log = logging.getLogger("memwarden")
+_encode = json.JSONEncoder(default=str).encode
 
 
 class JsonLines(logging.Formatter):
@@ -41,7 +42,7 @@ class JsonLines(logging.Formatter):
             frames = traceback.walk_tb(record.exc_info[2])
             line["exception"] = record.exc_info[0].__name__
             line["stack"] = [f"{frame.f_code.co_filename}:{number}" for frame, number in frames]
-        return json.dumps(line, default=str)
+        return _encode(line)
 
 
 def log_failure(what: str, error: BaseException) -> None:

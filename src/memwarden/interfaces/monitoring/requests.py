@@ -75,4 +75,5 @@ def _report(asked: str, route: str, status: int, began: float, span: trace.Span 
         trace_id = trace.format_trace_id(span.get_span_context().trace_id) if span is not None else None
         took = round((time.perf_counter() - began) * 1_000, 2)
         fields = {"method": method, "route": route, "status": status, "milliseconds": took, "trace_id": trace_id}
-        log.info("%s %s %s", method, route, status, extra=fields)
+        # Not `log.info`, which searches the stack for its caller.
+        log.handle(log.makeRecord(log.name, logging.INFO, "", 0, f"{method} {route} {status}", (), None, extra=fields))
