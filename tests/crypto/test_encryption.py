@@ -10,6 +10,7 @@ from memwarden.crypto.encryption import (
     Authenticator,
     Cipher,
     DecryptionError,
+    decrypt_each,
     derive,
     encrypt_each,
     new_key,
@@ -46,7 +47,7 @@ def test_many_values_are_sealed_as_one_is_each_with_its_own_nonce():
     assert len(set(keys)) == 300 and set(map(len, keys)) == {32}
     ciphers, contexts = [Cipher(key, 7) for key in keys], [("a", number) for number in range(300)]
     encrypted = encrypt_each(ciphers, keys, contexts)
-    assert list(map(Cipher.decrypt, ciphers, encrypted, contexts)) == keys
+    assert list(map(Cipher.decrypt, ciphers, encrypted, contexts)) == decrypt_each(ciphers, encrypted, contexts) == keys
     assert len({value[5:17] for value in encrypted}) == 300
 
 
@@ -66,6 +67,8 @@ def test_only_the_whole_value_opens_under_its_key_version_and_context(plain):
     for opener, value, context in [(cipher, each, CONTEXT) for each in broken] + [(o, encrypted, c) for o, c in others]:
         with pytest.raises(DecryptionError):
             opener.decrypt(value, context)
+        with pytest.raises(DecryptionError):
+            decrypt_each([cipher, opener], [encrypted, value], [CONTEXT, context])
 
 
 def test_a_mac_is_hmac_of_the_fields_and_nothing_else_is_accepted():
@@ -73,7 +76,9 @@ def test_a_mac_is_hmac_of_the_fields_and_nothing_else_is_accepted():
     tag = macs.tag(CONTEXT)
     assert tag == b"\x01" + hmac.digest(KEY, PACKED, "sha256")
     assert macs.accepts(tag, CONTEXT) and not macs.accepts(tag, ("a", 2))
-    assert not any(macs.accepts(each, CONTEXT) for each in [*flipped(tag), tag[:-1], b"", tag.hex(), None])
+    assert macs.accepts_all([tag, tag], [CONTEXT, CONTEXT]) and not macs.accepts_all([tag, tag], [CONTEXT, ("a", 2)])
+    for wrong in [*flipped(tag), tag[:-1], b"", tag.hex(), None]:
+        assert not macs.accepts(wrong, CONTEXT) and not macs.accepts_all([tag, wrong], [CONTEXT, CONTEXT])
 
 
 def test_a_signature_checks_with_the_public_key_alone():

@@ -94,6 +94,21 @@ def encrypt_each(ciphers: Iterable[Cipher], plains: Sequence[bytes], contexts: I
     ]
 
 
+def decrypt_each(ciphers: Iterable[Cipher], values: Sequence[object], contexts: Iterable[Context]) -> list[bytes]:
+    """As `Cipher.decrypt`, for many values. It raises if any of them fails."""
+    try:
+        plains = [
+            cipher._cipher.decrypt(own[_NONCE_START:_NONCE_END], own[_NONCE_END:], cipher._header + context)
+            for cipher, own, context in zip(ciphers, values, map(_encode, contexts), strict=True)
+            if isinstance(own, bytes) and own.startswith(cipher._header) and len(own) >= _NONCE_END
+        ]
+    except InvalidTag:
+        raise DecryptionError from None
+    if len(plains) < len(values):
+        raise DecryptionError
+    return plains
+
+
 class Authenticator:
     __slots__ = ("_keyed",)
 
@@ -107,3 +122,11 @@ class Authenticator:
 
     def accepts(self, tag: object, fields: Context) -> bool:
         return isinstance(tag, bytes) and hmac.compare_digest(tag, self.tag(fields))
+
+    def accepts_all(self, tags: Iterable[object], fields: Iterable[Context]) -> bool:
+        for tag, encoded in zip(tags, map(_encode, fields), strict=True):
+            mac = self._keyed.copy()
+            mac.update(encoded)
+            if not (isinstance(tag, bytes) and hmac.compare_digest(tag, _MAC_FORMAT + mac.finalize())):
+                return False
+        return True

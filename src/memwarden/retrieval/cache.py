@@ -19,7 +19,7 @@ from memwarden.policy.policy import Policy
 from memwarden.retrieval.partition import Partition
 from memwarden.storage.database import NO_LIMIT
 from memwarden.storage.tables import entries, preload
-from memwarden.storage.tables.entries import EncryptedEntry
+from memwarden.storage.tables.entries import EncryptedEntry, Page
 from memwarden.storage.tables.keyring import Name
 from memwarden.storage.tenant import TenantDb, rollback_detected
 
@@ -150,7 +150,7 @@ class TenantIndex:
                     continue
                 if replacing:
                     partition.remove([encrypted.row.id for encrypted in own], [encrypted.row.seq for encrypted in own])
-                partition.add(db, own)
+                partition.add(db, Page.of(own))
                 self._drop_if_mostly_dead(subject, partition)
 
     def load(self, db: TenantDb, subject: Subject, policy: Policy, model: str | None) -> list[Partition]:
@@ -177,8 +177,11 @@ class TenantIndex:
     def build(self, db: TenantDb, subject: Subject, policy: Policy, model: str | None) -> None:
         """In the snapshot of the last `refresh`."""
         partition = Partition(subject, policy, model)
-        for chunk in _chunks(db, entries.scan(db, "material", subject)):
-            partition.add(db, chunk)
+        for page in entries.scan_pages(db, "material", subject, _CHUNK_ROWS):
+            preload.names_of(db, (page[place].row for place in range(len(page))))
+            partition.add(db, page)
+            if len(page) == _CHUNK_ROWS:
+                pacing.give_way()
         self.partitions[subject] = partition
         if isinstance(subject, str) and (token := db.keyring.find(Name.SUBJECT, subject)):
             self._loaded[token] = subject

@@ -12,6 +12,7 @@ Value = TypeVar("Value", bound=Hashable)
 Mask = NDArray[np.bool_]
 Positions = NDArray[np.intp]
 Scores = NDArray[np.float32]
+_BULK_ROWS = 1_000  # more are likely to follow
 
 
 class GrowingArray:
@@ -25,7 +26,8 @@ class GrowingArray:
         added = np.asarray(rows, self._buffer.dtype)
         size, needed = len(self.values), len(self.values) + len(added)
         if needed > len(self._buffer):
-            self._buffer = np.empty((needed + needed // 4, *self._buffer.shape[1:]), self._buffer.dtype)
+            spare = needed if len(added) >= _BULK_ROWS else needed // 4  # pages that are never written take no memory
+            self._buffer = np.empty((needed + spare, *self._buffer.shape[1:]), self._buffer.dtype)
             self._buffer[:size] = self.values
         self._buffer[size:needed] = added
         self.values = self._buffer[:needed]
@@ -51,10 +53,10 @@ class CodedColumn(Generic[Value]):
         return code
 
     def extend(self, values: Sequence[Value | None]) -> None:
-        codes = {value: self.code_of(value) for value in dict.fromkeys(values)}
-        if len(codes) == 1:
-            self._codes.extend(np.full(len(values), codes[values[0]]))
+        if values[0] == values[-1] and values.count(values[0]) == len(values):  # comparing is faster than hashing
+            self._codes.extend(np.full(len(values), self.code_of(values[0])))
         else:
+            codes = {value: self.code_of(value) for value in dict.fromkeys(values)}
             self._codes.extend(list(map(codes.__getitem__, values)))
 
     def extend_by_codes(self, codes: Sequence[int]) -> None:

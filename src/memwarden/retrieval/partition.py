@@ -29,7 +29,7 @@ from memwarden.retrieval.postings import Postings
 from memwarden.retrieval.profile_facts import UNREAD, ProfileColumn
 from memwarden.retrieval.vectors import Vectors
 from memwarden.storage.tables import deferred, entries
-from memwarden.storage.tables.entries import EncryptedEntry, Row
+from memwarden.storage.tables.entries import EncryptedEntry, Page, Row
 from memwarden.storage.tables.expiry import expiry_of
 from memwarden.storage.tenant import TenantDb
 
@@ -39,16 +39,17 @@ _BYTES_PER_POSITION = 150
 _MOST_TERMS = 10_000
 _LEAST_VARIETY = 0.67  # ordinary text repeats fewer than a third of its keywords
 _BYTES_EMPTY = 8_192
-_INDEXED = (State.ACTIVE.value, State.CANDIDATE.value)
-_stated = operator.attrgetter("subject", "class_id", "classification", "origin", "trust", "scope", "state")
+_INDEXED = frozenset((State.ACTIVE.value, State.CANDIDATE.value))
+_stated = operator.attrgetter(
+    "subject", "class_id", "classification", "origin", "trust", "scope", "state", "superseded_by"
+)
 _row_numbers = operator.attrgetter("seq", "change", "at", "created_at", "expires_at", "pinned")
 _item_numbers = operator.attrgetter("fingerprint", "features")
 _versions = itertools.count()
 
 
-def _numbers(rows: Iterable[tuple[int, ...]], count: int) -> NDArray[np.int64]:
-    """Rows of whole numbers, as columns."""
-    return np.fromiter(itertools.chain.from_iterable(rows), np.int64).reshape(count, -1).T
+def _table(rows: Iterable[tuple[int, ...]], count: int) -> NDArray[np.int64]:
+    return np.fromiter(itertools.chain.from_iterable(rows), np.int64).reshape(count, -1)
 
 
 class Partition:
@@ -64,7 +65,7 @@ class Partition:
         self.dead = 0
         self.promotions = 0  # rows that came back with more trust than their origin gives
         self._unscrubbed = False
-        self._label_codes: dict[tuple[object, ...], int] = {}
+        self._label_codes: dict[Hashable, int] = {}
         self._by_label = GrowingArray(label_facts.FACTS)
         self._by_label.extend(np.zeros(1, label_facts.FACTS))  # for code 0, which no entry has
         self._row_bytes = _BYTES_EMPTY
@@ -142,65 +143,82 @@ class Partition:
         same = (self.fingerprint.values == fingerprint ^ hash(subject)) & self.alive.values
         return [self.id_at(position) for position in np.flatnonzero(same).tolist()]
 
-    def add(self, db: TenantDb, found: Sequence[EncryptedEntry]) -> None:
+    def add(self, db: TenantDb, page: Page) -> None:
         """Decrypt the rows' index records and append them. A row that fails its checks is listed in `damaged`."""
-        rows, codes, items = [], [], []
-        for encrypted in found:
-            row, code = encrypted.row, 0
-            if row.state not in _INDEXED and entries.has_valid_mac(db, row):
-                continue
-            try:
-                code = self._label(db, row)
-                items.append(index_record.decode(entries.decrypt_part(db, encrypted, "material")))
-            except IntegrityError:
-                self.damaged[row.id] = self.label.distinct[code]
-            else:
-                rows.append(row)
-                codes.append(code)
         self._changed()
-        if rows:
-            self._append(db, rows, codes, items)
+        if not _INDEXED.issuperset(page.columns.state):
+            kept = [
+                fields
+                for place, (fields, state) in enumerate(zip(page.fields, page.columns.state, strict=True))
+                if state in _INDEXED or not entries.has_valid_mac(db, page[place].row)
+            ]
+            if not kept:
+                return
+            page = Page(kept)
+        codes: list[int] = []
+        for _, alike in itertools.groupby(zip(*_stated(page.columns), strict=True)):
+            codes += [self._label(db, page[len(codes)].row)] * len(list(alike))
+        records = entries.decrypt_page(db, page, "material") if all(codes) else None
+        if records is None:
+            opened = [self._open_alone(db, page[place], code) for place, code in enumerate(codes)]
+            if not (records := list(filter(None, opened))):
+                return
+            page, codes = Page(list(itertools.compress(page.fields, opened))), list(itertools.compress(codes, opened))
+        self._append(db, page, codes, list(map(index_record.decode, records)))
+
+    def _open_alone(self, db: TenantDb, encrypted: EncryptedEntry, code: int) -> bytes | None:
+        try:
+            record = entries.decrypt_part(db, encrypted, "material") if code else None
+        except IntegrityError:
+            record = None
+        if record is None:
+            self.damaged[encrypted.row.id] = self.label.distinct[code]
+        return record
 
     def _changed(self) -> None:
         self.version = next(_versions)
         self.searched.clear()
 
     def _label(self, db: TenantDb, row: Row) -> int:
-        """The code of the label that the row states."""
-        key = _stated(row), row.superseded_by is None
-        code = self._label_codes.get(key)
-        if code is None:
-            label = entries.unverified_label(db, row, NEVER)
+        """The code of the label that the row states, or 0 if it states none that makes sense."""
+        key = _stated(row)[:-1], row.superseded_by is None
+        if (code := self._label_codes.get(key)) is None:
+            try:
+                label = entries.unverified_label(db, row, NEVER)
+            except IntegrityError:  # the row is listed as damaged
+                return 0
             if (code := self.label.code_of(label)) == len(self._by_label.values):
                 self._by_label.extend([label_facts.of(label, self.policy)])
             self._label_codes[key] = code
         return code
 
-    def _append(self, db: TenantDb, rows: list[Row], codes: list[int], items: list[IndexRecord]) -> None:
-        first, count = len(self), len(rows)
+    def _append(self, db: TenantDb, page: Page, codes: list[int], items: list[IndexRecord]) -> None:
+        first, count, rows = len(self), len(page), page.columns
         self.label.extend_by_codes(codes)
         facts = self._by_label.values.take(self.label.codes[first:])
-        seq, change, at, created_at, expires_at, pinned = _numbers(map(_row_numbers, rows), count)
-        fingerprint, features = _numbers(map(_item_numbers, items), count)
-        self.ids.extend([row.id for row in rows])
+        seq, change, at, created_at, expires_at, pinned = _table(_row_numbers(rows), 6)
+        fingerprint, features = _table(map(_item_numbers, items), count).T
+        self.ids.extend(rows.id)
         self.alive.extend(np.ones(count, np.bool_))
         self.embedded.extend([item.embedder == self.model for item in items] if self.model else [False] * count)
-        self.deferred.extend([row.marks is not None and bool(deferred.mark_of(row)) for row in rows])
+        self.deferred.extend(np.zeros(count, np.bool_))
+        for place in itertools.compress(range(count), rows.marks):
+            self.deferred.values[first + place] = bool(deferred.mark_of(page[place].row))
         self.seq.extend(seq)
         self.at.extend(at)
         self.day.extend(at // DAY)
         expires_at = np.minimum(expires_at, created_at + np.minimum(facts["lifetime"], NEVER - created_at))
         for place in (facts["lifetime"] == label_facts.DEPENDS).nonzero()[0].tolist():
-            expires_at[place] = expiry_of(db, self.policy, rows[place])
+            expires_at[place] = expiry_of(db, self.policy, page[place].row)
         self.expires_at.extend(expires_at)
         self.fingerprint.extend(fingerprint ^ facts["subject"])
         self.features.extend(features & text_features.KNOWN)
         self.trust.extend(facts["trust"])
         self.pinned.extend(pinned)
         self.promotions += int(np.count_nonzero((change > seq) & facts["is_promoted"]))
-        self.kind.extend([row.kind for row in rows])
-        self.source.extend([row.source for row in rows])
-        self.thread.extend([(row.subject, row.conversation) if row.conversation else None for row in rows])
+        self.kind.extend(rows.kind)
+        self.source.extend(rows.source)
+        self.thread.extend([pair if pair[1] else None for pair in zip(rows.subject, rows.conversation, strict=True)])
         self.speaker.extend(speakers := [item.speaker or None for item in items])
         self.tags.extend([item.tags for item in items])
         self.metadata.extend(metadata := [item.metadata for item in items])
@@ -214,19 +232,17 @@ class Partition:
         for place, said in [(place, item.claim) for place, item in enumerate(items) if item.claim]:
             voice[place], may_be_profiled[place] = Voice.OTHER, True
             subject = self.label.distinct[codes[place]].subject  # type: ignore[union-attr]
-            endings = endings_of(rows[place].marks)
+            endings = endings_of(rows.marks[place])
             self.claims.add(first + place, subject, said, items[place].fingerprint, endings, self.policy)
             self._row_bytes += _BYTES_PER_CLAIM
         self.voice.extend(voice)
         self.profile.weight.extend(may_be_profiled * UNREAD)
         self._row_bytes += _BYTES_PER_ENTRY * count + sum(map(len, metadata))
-        self._append_mentions(first, rows, items)
+        self._append_mentions(first, rows.at, items)
         self._append_passages(first, items)
 
-    def _append_mentions(self, first: int, rows: list[Row], items: list[IndexRecord]) -> None:
-        said = [
-            (place, (mention, rows[place].at // DAY)) for place, item in enumerate(items) for mention in item.mentions
-        ]
+    def _append_mentions(self, first: int, at: Sequence[int], items: list[IndexRecord]) -> None:
+        said = [(place, (mention, at[place] // DAY)) for place, item in enumerate(items) for mention in item.mentions]
         periods = {key: dates.periods(key[0], to_datetime(key[1] * DAY)) for key in {key for _, key in said}}
         if mentioned := [(first + place, *period) for place, key in said for period in periods[key]]:
             self._mentioned.extend(mentioned)
@@ -235,7 +251,7 @@ class Partition:
         first_passage, nested = len(self.owner.values), [item.passages for item in items]
         counts = np.fromiter(map(len, nested), np.intp, len(items))
         starts, count = counts.cumsum() - counts, sum(map(len, nested))
-        passages = _numbers(itertools.chain.from_iterable(nested), count)
+        passages = _table(itertools.chain.from_iterable(nested), count).T
         lengths = passages[2]
         self.first_passage.extend(first_passage + starts)
         self.terms.extend(np.minimum(np.add.reduceat(lengths, starts), _MOST_TERMS))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
-from memwarden.crypto.encryption import Cipher, DecryptionError, encrypt_each, new_keys
+from memwarden.crypto.encryption import Cipher, DecryptionError, decrypt_each, encrypt_each, new_keys
 from memwarden.model import limits
 from memwarden.model.enums import ANY, SHARED, Classification, Origin, State, Subject, Trust
 from memwarden.model.errors import IntegrityError
@@ -91,6 +92,26 @@ class EncryptedEntry(NamedTuple):
     row: Row
     wrapped: bytes | None
     body: bytes | None
+
+
+class Page:
+    """Many entries as the database returns them, which costs less than an `EncryptedEntry` for each."""
+
+    def __init__(self, fields: list[tuple[Any, ...]]) -> None:
+        self.fields = fields
+        *columns, self.wrapped, self.bodies = zip(*fields, strict=True)
+        self.columns: Any = _new(Row, columns)  # each field has the values of all rows
+
+    @classmethod
+    def of(cls, found: Iterable[EncryptedEntry]) -> Page:
+        return cls([(*row, wrapped, body) for row, wrapped, body in found])
+
+    def __len__(self) -> int:
+        return len(self.fields)
+
+    def __getitem__(self, place: int) -> EncryptedEntry:
+        fields = self.fields[place]
+        return _new(EncryptedEntry, (_new(Row, fields[:-2]), fields[-2], fields[-1]))
 
 
 _new = tuple.__new__  # makes a named tuple in half the time of its own constructor
@@ -229,6 +250,18 @@ def decrypt_part(db: TenantDb, encrypted: EncryptedEntry, part: str) -> bytes:
     return _decrypt(db, encrypted, part)
 
 
+def decrypt_page(db: TenantDb, page: Page, part: str) -> list[bytes] | None:
+    """As `decrypt_part` for each, but faster. None if any is damaged or in the cold tier; then ask for each alone."""
+    store_id, tenant, ids = db.keys.store_id, db.tenant, page.columns.id
+    if not db.keys.labels.accepts_all(page.columns.mac, ((store_id, fields[:-4]) for fields in page.fields)):
+        return None
+    try:
+        ciphers = map(Cipher, db.keyring.unwrap_each(page.wrapped, "entry key", ids))
+        return decrypt_each(ciphers, page.bodies, ((store_id, tenant, own, part) for own in ids))
+    except DecryptionError:
+        return None
+
+
 def _decrypt(db: TenantDb, encrypted: EncryptedEntry, part: str) -> bytes:
     row, wrapped, body = encrypted
     try:
@@ -253,10 +286,14 @@ def decrypt_without_mac_check(db: TenantDb, encrypted: EncryptedEntry) -> Conten
 def _select(
     db: TenantDb, part: str, where: str, arguments: tuple[object, ...], index: str = ""
 ) -> Generator[EncryptedEntry, None, None]:
+    for fields in _fields(db, part, where, arguments, index):
+        yield _new(EncryptedEntry, (_new(Row, fields[:-2]), fields[-2], fields[-1]))
+
+
+def _fields(db: TenantDb, part: str, where: str, arguments: tuple[object, ...], index: str = "") -> Iterable[Any]:
     sql = _SELECT_ENCRYPTED.format(part=part, where=where, index=index and f"INDEXED BY {index}")
     run = db.connection.stream if "ORDER BY" in where else db.connection.execute  # the rest ask by id
-    for fields in run(sql, (db.tenant, *arguments)):
-        yield _new(EncryptedEntry, (_new(Row, fields[:-2]), fields[-2], fields[-1]))
+    return run(sql, (db.tenant, *arguments))
 
 
 def fetch(db: TenantDb, entry_id: str, part: str = "content") -> EncryptedEntry | None:
@@ -293,14 +330,28 @@ def scan(
 
     Close it if you stop early: on SQLite, a half-read query keeps its snapshot after its transaction has ended.
     """
+    return _select(db, part, *_scanned(db, subject, after, limit, conversation))
+
+
+def scan_pages(db: TenantDb, part: str, subject: Subject, size: int) -> Iterator[Page]:
+    """As `scan`, in pages of this size."""
+    rest = iter(_fields(db, part, *_scanned(db, subject, 0, NO_LIMIT, None)))
+    while fields := list(itertools.islice(rest, size)):
+        yield Page(fields)
+
+
+def _scanned(
+    db: TenantDb, subject: Subject, after: int, limit: int, conversation: str | None
+) -> tuple[str, tuple[object, ...], str]:
+    """A condition, its arguments, and the index that serves it."""
     rest, arguments = "e.seq > ? ORDER BY e.seq LIMIT ?", list[object]((after, limit))
     if conversation is not None:
         rest = f"e.conversation = ? AND {rest}"
         arguments.insert(0, db.keyring.find(Name.CONVERSATION, conversation))
     if subject is ANY:
-        return _select(db, part, rest, tuple(arguments))
+        return rest, tuple(arguments), ""
     token = db.keyring.find(Name.SUBJECT, subject) if isinstance(subject, str) else SHARED_TOKEN
-    return _select(db, part, f"e.subject = ? AND {rest}", (token, *arguments), "entries_by_subject")
+    return f"e.subject = ? AND {rest}", (token, *arguments), "entries_by_subject"
 
 
 def has_more_than(db: TenantDb, subject: Subject, count: int) -> bool:

@@ -16,6 +16,7 @@ from memwarden.crypto.encryption import (
     Authenticator,
     Cipher,
     DecryptionError,
+    decrypt_each,
     derive,
     encrypt_each,
     new_key,
@@ -92,6 +93,13 @@ class Keyring:
         keys = self._keys
         cipher = keys.ciphers.get(version_of(wrapped), keys.cipher) if len(keys.ciphers) > 1 else keys.cipher
         return cipher.decrypt(wrapped, (self._store_id, self._tenant, *what))
+
+    def unwrap_each(self, wrapped: Sequence[object], what: str, ids: Sequence[str]) -> list[bytes]:
+        keys, store_id, tenant = self._keys, self._store_id, self._tenant
+        ciphers = [keys.cipher] * len(ids)
+        if len(keys.ciphers) > 1:
+            ciphers = [keys.ciphers.get(version_of(own), keys.cipher) for own in wrapped]
+        return decrypt_each(ciphers, wrapped, ((store_id, tenant, what, own) for own in ids))
 
     def uncached(self) -> Keyring:
         return Keyring(self._connection, self._store_id, self._tenant, TenantKeys(self._keys.keys))
