@@ -26,6 +26,7 @@ class Pause:
     """A pacer that stops its call where it first gives way inside a first load, and notes when it begins to wait."""
 
     def __init__(self):
+        self.adjustment = 0.0
         self.reached, self.released, self.waiting = threading.Event(), threading.Event(), threading.Event()
 
     def give_way(self):
@@ -33,9 +34,12 @@ class Pause:
             self.reached.set()
             assert self.released.wait(PATIENCE)
 
-    def pass_turn(self):
+    def before_waiting(self):
         if called_by_the_cache():
             self.waiting.set()
+
+    def before_committing(self):
+        pass
 
     def run(self, work, *arguments, **options):
         token = pacing.pacer.set(self)
