@@ -41,7 +41,7 @@ class Mutant(NamedTuple):
 
     @property
     def name(self):
-        return f"{self.file.parent.name}/{self.file.stem}.{self.function}: {self.change}"
+        return f"{self.file.relative_to(SOURCE).with_suffix('').as_posix()}.{self.function}: {self.change}"
 
 
 class WithoutWording(ast.NodeTransformer):
@@ -97,7 +97,7 @@ def mutants_of(file):
 
 def plant(mutant):
     """In the function itself, so that every module that imported it has the mutant."""
-    target = module = importlib.import_module(f"memwarden.{mutant.file.parent.name}.{mutant.file.stem}")
+    target = module = importlib.import_module(".".join(mutant.file.relative_to(SOURCE.parent).with_suffix("").parts))
     for part in mutant.function.split("."):
         target = getattr(target, part)
     made = {}
@@ -146,7 +146,7 @@ class Runner:
 
     def survives(self, mutant, own_tests):
         reaching = self.reaching[str(mutant.file), mutant.function]
-        self.tests = [item for item in reaching if item.path.name == own_tests]
+        self.tests = [item for item in reaching if item.path.name == Path(own_tests).name]
         if not (child := os.fork()):
             self.in_fork = True
             try:
@@ -174,7 +174,7 @@ def main(part=""):
     with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as scratch:
         runner = Runner(files, Path(scratch) / "tests")
         tests = sorted({str(HERE / name) for name in files.values()})
-        options = ["-q", "-p", "no:cacheprovider", f"--basetemp={runner.scratch}"]
+        options = ["-q", "-p", "xdist", "-p", "no:cacheprovider", f"--basetemp={runner.scratch}"]
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         if failed := pytest.main([*tests, *options], plugins=[runner]):
             return failed
