@@ -35,6 +35,8 @@ def statement(sql: str) -> Statement:
         return f"${number}"
 
     sql = re.sub(r"\?(\d*)", numbered, sql)
+    # As a join with the list, it can be planned as a scan of all the tenant's rows, and of the list for each.
+    sql = re.sub(r"(?<!NOT) IN (\(SELECT (value|CAST\([\w ]+\)) FROM json_each\(\$\d+\)\))", r" = ANY(ARRAY\1)", sql)
     sql = re.sub(r"json_each\((\$\d+)\)", r"json_array_elements_text(\1::json)", sql)
     sql = re.sub(r"INDEXED BY \w+", "", sql).strip()
     tables = frozenset(re.findall(r"\b(?:FROM|JOIN|INTO|(?<!DO )UPDATE)\s+(\w+)", sql))
