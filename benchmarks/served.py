@@ -121,7 +121,7 @@ class Served:
             self.port = free.getsockname()[1]
         if server:
             server.sql(f"CREATE DATABASE service_{self.port} OWNER memwarden", database="postgres")
-            url = f"postgresql://memwarden@127.0.0.1:{(relay or server).port}/service_{self.port}"
+            url = f"postgresql://memwarden@127.0.0.1:{(relay or server).port}/service_{self.port}?sslmode=disable"
             self._variables["MEMWARDEN_DATABASE_URL"] = url
 
     def start(self, tenants: int, entries: int, model: bool) -> None:
