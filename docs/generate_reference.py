@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, get_args, get_type_hints
 import typer
 
 import memwarden
-from memwarden.interfaces.cli.commands import app
+from memwarden.interfaces.cli.commands import program as new_program
 from memwarden.interfaces.cli.guide import GUIDE, examples
 
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ def _command(command: Any, path: list[str]) -> Iterator[str]:
 
 
 def _command_page() -> Iterator[str]:
-    program: Any = typer.main.get_command(app)
+    program: Any = typer.main.get_command(new_program())
     yield "# Command reference"
     yield (
         "This page is generated from the commands, and says what `--help` says. [Command line](../cli.md) covers exit "

@@ -22,7 +22,7 @@ from typer.testing import CliRunner
 
 from memwarden import ANY, Principal, Store
 from memwarden.engine import runtime
-from memwarden.interfaces.cli.commands import app
+from memwarden.interfaces.cli.commands import program
 from memwarden.model import limits as limits
 from memwarden.model.times import to_micros
 from memwarden.operations.admin import deferred_vectors
@@ -35,6 +35,7 @@ from memwarden.retrieval.embedding import Embedder
 from memwarden.storage import backup_files
 from memwarden.storage.backend_factory import backend_of
 
+app = program()
 ROOT = Path(__file__).parents[1]
 POLICY_PATH = Path(".uai/memory-maintenance.uai")
 KEYRING_TABLES = backup_files.KEYRING

@@ -4,9 +4,8 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from support import app
 from typer.testing import CliRunner
-
-from memwarden.interfaces.cli.commands import app
 
 
 @pytest.fixture

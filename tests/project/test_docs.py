@@ -13,10 +13,9 @@ import pytest
 import typer
 import yaml
 from selection import NEEDS_FRAMEWORKS
-from support import ROOT, new_project, open_store
+from support import ROOT, app, new_project, open_store
 
 import memwarden
-from memwarden.interfaces.cli.commands import app
 from memwarden.model.enums import EventName
 from memwarden.policy.load import POLICY_PATH
 

@@ -13,10 +13,10 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import typer
+from support import app
 
 import memwarden
 from memwarden.api import async_store
-from memwarden.interfaces.cli.commands import app
 from memwarden.interfaces.http import client
 from memwarden.interfaces.http.app import create_app
 from memwarden.interfaces.http.service import Service

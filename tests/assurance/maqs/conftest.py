@@ -6,11 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 import typer
-from support import Words
+from support import Words, app
 from typer.testing import CliRunner
 
 from memwarden.assurance.maqs import adapters, memwarden_store
-from memwarden.interfaces.cli.commands import app
 
 _command = functools.cache(typer.main.get_command)  # making it costs more than most of these audits
 

@@ -1,4 +1,4 @@
-"""The commands that agents run on every turn start without Typer's parser, and must read a line as it does."""
+"""The commands that agents run on every turn start without Typer, and must read a line as it does."""
 
 import json
 import os
@@ -9,7 +9,6 @@ import sys
 import pytest
 import typer
 
-from memwarden.interfaces.cli import app as shared
 from memwarden.interfaces.cli import commands, shortcut
 
 WORDS = [
@@ -33,8 +32,8 @@ WORDS += ["codex", ".", "no such folder", "a=b", "--limit=3", "--nothing", "-C."
 @pytest.mark.parametrize("name", shortcut.MODULES)
 def test_a_line_that_the_shortcut_takes_means_the_same_to_typer(name, monkeypatch):
     calls, chance, taken = [], random.Random(17), set()
-    monkeypatch.setattr(shared, "carry_out", lambda *line: calls.append(line))
-    program = typer.main.get_command(commands.app)
+    monkeypatch.setattr(commands, "carry_out", lambda *line: calls.append(line))
+    program = typer.main.get_command(commands.program([name]))
     options = [option for option in program.commands[name].params if option.opts[0].startswith("-")]
     for _ in range(800):
         parts = [[chance.choice(["codex", chance.choice(WORDS)])] for _ in range(chance.choice([0, 1, 1, 1, 2]))]
@@ -59,7 +58,7 @@ def test_as_a_process_it_answers_refuses_and_explains_and_loads_only_what_it_nee
     assert run("remember", "Keeps bees.", "--subject", "dana").returncode == 0
     answered = run("recall", "bees", "--subject", "dana", "--json")
     assert json.loads(answered.stdout)["hits"][0]["entry"]["text"] == "Keeps bees."
-    needless = {"pydantic", "ssl", "memwarden.screens.scan", "memwarden.engine.writer"}
+    needless = {"typer", "ssl", "memwarden.screens.scan", "memwarden.engine.writer"}
     assert (needless | {"numpy"}).intersection(answered.stderr.split()) == {"numpy"}
     refused = run("recall", "bees", "--subject", "dana", "--role", "nobody", "--json")
     assert (refused.returncode, json.loads(refused.stdout)["error"]) == (1, "Denied")

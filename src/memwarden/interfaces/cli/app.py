@@ -1,4 +1,7 @@
-"""What every command shares: the options -C, --tenant and --json, output, and asking before destroying."""
+"""What every command shares: the options -C, --tenant and --json, output, and asking before destroying.
+
+It does not import Typer, so that the commands of `shortcut.py` can run without it.
+"""
 
 from __future__ import annotations
 
@@ -9,23 +12,36 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
-from memwarden.interfaces.cli.guide import Program
 from memwarden.model import validation
 from memwarden.model.errors import InvalidInput, MemwardenError
 from memwarden.storage.worktrees import store_project
 
+
+class Option:
+    """Stands for `typer.Option` in an annotation, and takes the same arguments."""
+
+    def __init__(self, *flags: str, **settings: Any) -> None:
+        self.flags, self.settings = flags, settings
+
+
+class Argument(Option):
+    """Likewise, for `typer.Argument`."""
+
+
+class WrongUsage(Exception):
+    """Stands for `typer.BadParameter`: a message, and the option that it is about."""
+
+
 Directory = Annotated[
-    Path | None, typer.Option("-C", metavar="DIR", help="Start in this folder instead of the working folder.")
+    Path | None, Option("-C", metavar="DIR", help="Start in this folder instead of the working folder.")
 ]
-Tenant = Annotated[str | None, typer.Option("--tenant", help="The tenant to act in, under a multi-tenant policy.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+Tenant = Annotated[str | None, Option("--tenant", help="The tenant to act in, under a multi-tenant policy.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 
 _keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
 SHARED_OPTIONS = (
@@ -104,10 +120,6 @@ def confirm(what_happens: str, *, yes: bool) -> None:
         raise MemwardenError("Nothing was changed. Answer y, or pass --yes.")
 
 
-def _name_of(context: Any) -> str:
-    return f"{_name_of(context.parent)} {context.info_name}".strip() if context.parent else ""
-
-
 def carry_out(function: Callable[..., None], call: Invocation, own: dict[str, Any]) -> None:
     """A `MemwardenError` becomes exit code 1."""
     try:
@@ -116,7 +128,7 @@ def carry_out(function: Callable[..., None], call: Invocation, own: dict[str, An
         if call.as_json:
             call.show({"error": type(error).__name__, "message": str(error)}, "")
         note(f"error: {error}")
-        raise typer.Exit(1) from None
+        sys.exit(1)
 
 
 def escape_what_the_terminal_lacks() -> None:
@@ -124,57 +136,28 @@ def escape_what_the_terminal_lacks() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def command(group: typer.Typer, name: str | None = None) -> Callable[[Callable[..., None]], Callable[..., None]]:
+@dataclass
+class Group:
+    help: str = ""
+    commands: dict[str, Callable[..., None]] = field(default_factory=dict)
+    groups: dict[str, Group] = field(default_factory=dict)
+
+    def group(self, name: str, help: str) -> Group:
+        return self.groups.setdefault(name, Group(help))
+
+
+def command(group: Group, name: str | None = None) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Register a function whose first parameter is an `Invocation`."""
 
     def register(function: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(function)
-        def run(
-            *, context: typer.Context, directory: Path | None, tenant: str | None, as_json: bool, **own: Any
-        ) -> None:
-            before: Invocation = context.find_root().obj or Invocation()
-            call = Invocation(
-                directory or before.directory,
-                before.tenant if tenant is None else tenant,
-                as_json or before.as_json,
-                _name_of(context),
-            )
-            carry_out(function, call, own)
-
-        parameters = [
-            *list(inspect.signature(function, eval_str=True).parameters.values())[1:],
-            _keyword("context", annotation=typer.Context),
-            *SHARED_OPTIONS,
-        ]
-        run.__dict__["__signature__"] = inspect.Signature(parameters)
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        group.command(name or function.__name__.replace("_", "-"))(run)
+        group.commands[name or function.__name__.replace("_", "-")] = function
         return function
 
     return register
 
 
-app = typer.Typer(cls=Program, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+def parameters_of(function: Callable[..., None]) -> list[inspect.Parameter]:
+    return [*list(inspect.signature(function, eval_str=True).parameters.values())[1:], *SHARED_OPTIONS]
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"memwarden {version('memwarden')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options_before_the_command(
-    context: typer.Context,
-    directory: Directory = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """Long-term memory for AI agents, governed by .uai/memory-maintenance.uai."""
-    escape_what_the_terminal_lacks()
-    context.obj = Invocation(directory, tenant, as_json)
+app = Group()

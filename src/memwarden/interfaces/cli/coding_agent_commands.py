@@ -10,13 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
-
-import typer
-from typer.core import TyperCommand
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from memwarden.interfaces.cli import handles
-from memwarden.interfaces.cli.app import Invocation, Yes, app, command, confirm, note
+from memwarden.interfaces.cli.app import Argument, Invocation, Option, Yes, app, command, confirm, note
 from memwarden.interfaces.cli.handles import AgentRoles, Attributes, Purpose
 from memwarden.interfaces.coding_agents import limits
 from memwarden.model.errors import InvalidInput, PolicyError
@@ -26,10 +23,10 @@ if TYPE_CHECKING:
     from memwarden.engine.runtime import Runtime
     from memwarden.policy.policy import Policy
 
-ClientName = Annotated[Literal["claude-code", "cursor", "codex"], typer.Argument(help="The coding agent.")]
-AgentName = Annotated[str | None, typer.Option("--principal", help="The agent's name; by default the client's.")]
-OnlySubject = Annotated[str | None, typer.Option("--subject", help="The only subject that the agent may reach.")]
-ByDefaultShared = Annotated[bool, typer.Option("--shared", help="Default to shared entries, not to your own.")]
+ClientName = Annotated[Literal["claude-code", "cursor", "codex"], Argument(help="The coding agent.")]
+AgentName = Annotated[str | None, Option("--principal", help="The agent's name; by default the client's.")]
+OnlySubject = Annotated[str | None, Option("--subject", help="The only subject that the agent may reach.")]
+ByDefaultShared = Annotated[bool, Option("--shared", help="Default to shared entries, not to your own.")]
 _OFFER = (
     'What you say in a prompt, such as "always use pnpm", can be shown to the agent on every turn. So can a text '
     "that you paste without quoting it.\nLet prompts into the profile? This changes the policy. [y/N] "
@@ -88,12 +85,12 @@ def setup(
     call: Invocation,
     client: ClientName,
     profile: Annotated[
-        bool | None, typer.Option("--profile/--no-profile", help="Change the policy to let prompts into the profile.")
+        bool | None, Option("--profile/--no-profile", help="Change the policy to let prompts into the profile.")
     ] = None,
     portable: Annotated[
-        bool, typer.Option("--portable", help="Write no path of this machine, so that the files can be committed.")
+        bool, Option("--portable", help="Write no path of this machine, so that the files can be committed.")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the change, and write nothing.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the change, and write nothing.")] = False,
     subject: OnlySubject = None,
     shared: ByDefaultShared = False,
     principal: AgentName = None,
@@ -161,11 +158,11 @@ def hook(
     roles: AgentRoles = None,
     purpose: Purpose = None,
     attributes: Attributes = None,
-    max_tokens: Annotated[int, typer.Option(min=1, help="The most tokens that the context may take.")] = 1000,
+    max_tokens: Annotated[int, Option(min=1, help="The most tokens that the context may take.")] = 1000,
     timeout: Annotated[
-        float, typer.Option(min=0, max=600, help="The seconds after which it gives up.")
+        float, Option(min=0, max=600, help="The seconds after which it gives up.")
     ] = limits.HOOK_SECONDS,
-    home: Annotated[Path | None, typer.Option(help="In place of MEMWARDEN_HOME, which a client may lack.")] = None,
+    home: Annotated[Path | None, Option(help="In place of MEMWARDEN_HOME, which a client may lack.")] = None,
 ) -> None:
     """Answer a coding agent's hook, whose JSON is on standard input. It never stops the prompt."""
     from memwarden.interfaces.coding_agents.clients import CLIENTS
@@ -188,18 +185,3 @@ def hook(
     print(json.dumps(answer.client.reply(answer.event, answer.context, message)), flush=True)
     if not finished:
         os._exit(0)  # an orderly exit would wait for the store. To the store this is a crash, which it survives
-
-
-class _NeverBlocking(TyperCommand):
-    """Clients read the exit code 2, which is that of wrong usage, as an order to stop the prompt."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        try:
-            return super().parse_args(ctx, args)
-        except Exception as error:
-            if getattr(error, "exit_code", None) == 2:
-                vars(error)["exit_code"] = 1
-            raise
-
-
-app.registered_commands[-1].cls = _NeverBlocking

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import getpass
 import json
 import os
@@ -12,9 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from memwarden.interfaces.cli.app import Invocation, note
+from memwarden.interfaces.cli.app import Invocation, Option, WrongUsage, note
 from memwarden.model import validation
 from memwarden.model.enums import ANY, SHARED, Subject
 from memwarden.model.errors import NotFound
@@ -29,20 +26,20 @@ if TYPE_CHECKING:
     from memwarden.engine.runtime import Runtime
     from memwarden.policy.policy import Policy
 
-SubjectName = Annotated[str | None, typer.Option("--subject", help="Whom it is about.")]
-Shared = Annotated[bool, typer.Option("--shared", help="About nobody.")]
-AnySubject = Annotated[bool, typer.Option("--any-subject", help="Across all subjects.")]
+SubjectName = Annotated[str | None, Option("--subject", help="Whom it is about.")]
+Shared = Annotated[bool, Option("--shared", help="About nobody.")]
+AnySubject = Annotated[bool, Option("--any-subject", help="Across all subjects.")]
 Roles = Annotated[
     list[str] | None,
-    typer.Option("--role", help="Act with this role, not with all that the classes allow. Repeatable."),
+    Option("--role", help="Act with this role, not with all that the classes allow. Repeatable."),
 ]
-AgentRoles = Annotated[list[str] | None, typer.Option("--role", help="Act with this role, not runtime. Repeatable.")]
-Purpose = Annotated[str | None, typer.Option("--purpose", help="The purpose to act for.")]
+AgentRoles = Annotated[list[str] | None, Option("--role", help="Act with this role, not runtime. Repeatable.")]
+Purpose = Annotated[str | None, Option("--purpose", help="The purpose to act for.")]
 Attributes = Annotated[
-    list[str] | None, typer.Option("--attribute", metavar="NAME=VALUE", help="An attribute to act with. Repeatable.")
+    list[str] | None, Option("--attribute", metavar="NAME=VALUE", help="An attribute to act with. Repeatable.")
 ]
 DeferEmbedding = Annotated[
-    bool, typer.Option("--defer-embedding", help="Do not wait for vectors. Keywords find the entries meanwhile.")
+    bool, Option("--defer-embedding", help="Do not wait for vectors. Keywords find the entries meanwhile.")
 ]
 
 # The commands that can be a tenant's first. For any other, a tenant that the store does not have is a mistake.
@@ -64,7 +61,7 @@ def user_name() -> str:
 
 def chosen_subject(name: str | None, shared: bool, any_subject: bool = False) -> Subject | None:
     if (name is not None) + shared + any_subject > 1:
-        raise typer.BadParameter("Give only one of --subject, --shared and --any-subject.")
+        raise WrongUsage("Give only one of --subject, --shared and --any-subject.")
     return SHARED if shared else ANY if any_subject else name
 
 
@@ -72,7 +69,7 @@ def json_option(text: str | None, option: str) -> Any:
     try:
         return None if text is None else json.loads(text)
     except (ValueError, RecursionError):
-        raise typer.BadParameter('expected a JSON object, such as \'{"kind": "claim"}\'.', param_hint=option) from None
+        raise WrongUsage('expected a JSON object, such as \'{"kind": "claim"}\'.', option) from None
 
 
 def evidence_option(given: list[str] | None) -> list[object]:
@@ -83,7 +80,7 @@ def evidence_option(given: list[str] | None) -> list[object]:
 def _attribute(pair: str) -> tuple[str, Any]:
     name, equals, value = pair.partition("=")
     if not equals:
-        raise typer.BadParameter("expected NAME=VALUE.", param_hint="--attribute")
+        raise WrongUsage("expected NAME=VALUE.", "--attribute")
     try:
         return name, json.loads(value)
     except (ValueError, RecursionError):  # what is no JSON number or boolean is a plain string
@@ -96,6 +93,8 @@ def _require_tenant(runtime: Runtime, tenant: str) -> None:
     with runtime.storage.database.read() as connection:
         known = [name for name in tenants(connection) if name]
     if tenant not in known:
+        import difflib
+
         hint = "".join(f" Did you mean {name!r}?" for name in difflib.get_close_matches(tenant, known, n=1))
         raise NotFound(
             f"--tenant: this store has no tenant {tenant!r}, so nothing was done.{hint} "

@@ -24,8 +24,7 @@ if TYPE_CHECKING:
     from memwarden.api.audit import Audit
     from memwarden.audit.views import Event, ExplainedEntry
 
-log = typer.Typer(no_args_is_help=True, help="Read and verify the audit log.", rich_markup_mode=None)
-app.add_typer(log, name="log")
+log = app.group("log", "Read and verify the audit log.")
 
 Kept = Annotated[Path | None, typer.Option("--since", metavar="FILE", help="A checkpoint that you kept earlier.")]
 Name = Annotated[str | None, typer.Option(help="Only events of this name, such as memory.read.")]

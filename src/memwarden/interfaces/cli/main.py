@@ -15,13 +15,13 @@ from memwarden.model.errors import InvalidInput
 
 def _run(arguments: list[str]) -> None:
     if shortcut.run(arguments):
+        atexit._run_exitfuncs()  # such as that of a tracer which still has spans to send
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(0)  # the store is closed, and an orderly exit would only take the modules and the model apart
-    from memwarden.interfaces.cli import commands
+    from memwarden.interfaces.cli.commands import program
 
-    commands.keep_only_the_command(arguments)
-    commands.app(prog_name="memwarden")
+    program(arguments)(prog_name="memwarden")
 
 
 def _open_closed_streams() -> None:

@@ -6,29 +6,37 @@ import json
 import sys
 from typing import Annotated
 
-import typer
-
 from memwarden.interfaces.cli import handles
-from memwarden.interfaces.cli.app import Invocation, Yes, app, command, confirm, note, shown_name
+from memwarden.interfaces.cli.app import (
+    Argument,
+    Invocation,
+    Option,
+    Yes,
+    app,
+    command,
+    confirm,
+    note,
+    shown_name,
+)
 from memwarden.interfaces.cli.handles import AnySubject, Attributes, Purpose, Roles, Shared, SubjectName
 from memwarden.model import limits
 from memwarden.model.entry import Entry, Recall
 from memwarden.model.enums import Format
 from memwarden.model.errors import InvalidInput
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="The entry's id, whole or short.")]
-Text = Annotated[str, typer.Argument(help="The text, or - to read it from standard input.")]
-Origin = Annotated[str, typer.Option(help="Where the text came from; the policy maps this to trust.")]
-Source = Annotated[str | None, typer.Option(help="The document, URL or tool that it came from.")]
-ClassId = Annotated[str | None, typer.Option("--class", help="The class; by default the policy's first.")]
-Value = Annotated[str | None, typer.Option(help="The value of the claim's attribute.")]
-Key = Annotated[str | None, typer.Option(help="An idempotency key: a retry with it stores nothing new.")]
-Tags = Annotated[list[str] | None, typer.Option("--tag", help="A tag. Repeatable.")]
-Metadata = Annotated[str | None, typer.Option(metavar="JSON", help="A JSON object to keep with the entry.")]
-Where = Annotated[str | None, typer.Option(metavar="JSON", help="Only entries that pass these tests.")]
-Repeats = Annotated[bool, typer.Option("--repeats", help="Also the entries that recall shows as one hit with it.")]
-Ref = Annotated[str | None, typer.Option(help="Your own id for the answer, for `log explain`.")]
-AskedAt = Annotated[str | None, typer.Option(help="When it was asked, in RFC 3339, for dates such as last week.")]
+Id = Annotated[str, Argument(metavar="ID", help="The entry's id, whole or short.")]
+Text = Annotated[str, Argument(help="The text, or - to read it from standard input.")]
+Origin = Annotated[str, Option(help="Where the text came from; the policy maps this to trust.")]
+Source = Annotated[str | None, Option(help="The document, URL or tool that it came from.")]
+ClassId = Annotated[str | None, Option("--class", help="The class; by default the policy's first.")]
+Value = Annotated[str | None, Option(help="The value of the claim's attribute.")]
+Key = Annotated[str | None, Option(help="An idempotency key: a retry with it stores nothing new.")]
+Tags = Annotated[list[str] | None, Option("--tag", help="A tag. Repeatable.")]
+Metadata = Annotated[str | None, Option(metavar="JSON", help="A JSON object to keep with the entry.")]
+Where = Annotated[str | None, Option(metavar="JSON", help="Only entries that pass these tests.")]
+Repeats = Annotated[bool, Option("--repeats", help="Also the entries that recall shows as one hit with it.")]
+Ref = Annotated[str | None, Option(help="Your own id for the answer, for `log explain`.")]
+AskedAt = Annotated[str | None, Option(help="When it was asked, in RFC 3339, for dates such as last week.")]
 
 _PREVIEW_CHARS = 200
 
@@ -80,12 +88,12 @@ def remember(
     class_id: ClassId = None,
     origin: Origin = "user",
     source: Source = None,
-    conversation: Annotated[str | None, typer.Option(help="The conversation that it was said in.")] = None,
-    speaker: Annotated[str | None, typer.Option(help="Who said it.")] = None,
-    at: Annotated[str | None, typer.Option(help="When it happened, in RFC 3339.")] = None,
-    ttl: Annotated[str | None, typer.Option(help="A lifetime shorter than the class's, such as P30D.")] = None,
-    scope: Annotated[list[str] | None, typer.Option(help="A purpose that may recall it. Repeatable.")] = None,
-    classification: Annotated[str | None, typer.Option(help="A classification above the class's.")] = None,
+    conversation: Annotated[str | None, Option(help="The conversation that it was said in.")] = None,
+    speaker: Annotated[str | None, Option(help="Who said it.")] = None,
+    at: Annotated[str | None, Option(help="When it happened, in RFC 3339.")] = None,
+    ttl: Annotated[str | None, Option(help="A lifetime shorter than the class's, such as P30D.")] = None,
+    scope: Annotated[list[str] | None, Option(help="A purpose that may recall it. Repeatable.")] = None,
+    classification: Annotated[str | None, Option(help="A classification above the class's.")] = None,
     tags: Tags = None,
     metadata: Metadata = None,
     key: Key = None,
@@ -118,20 +126,20 @@ def remember(
 @command(app)
 def recall(
     call: Invocation,
-    query: Annotated[str, typer.Argument(help="What to look for.")],
+    query: Annotated[str, Argument(help="What to look for.")],
     subject: SubjectName = None,
     shared: Shared = False,
     any_subject: AnySubject = False,
-    limit: Annotated[int, typer.Option(help="The most hits.")] = 10,
-    max_tokens: Annotated[int | None, typer.Option(help="The most tokens in the prompt block.")] = None,
-    min_trust: Annotated[str | None, typer.Option(help="untrusted, asserted or verified.")] = None,
-    valid_at: Annotated[str | None, typer.Option(help="Show the claims that were valid at this RFC 3339 time.")] = None,
+    limit: Annotated[int, Option(help="The most hits.")] = 10,
+    max_tokens: Annotated[int | None, Option(help="The most tokens in the prompt block.")] = None,
+    min_trust: Annotated[str | None, Option(help="untrusted, asserted or verified.")] = None,
+    valid_at: Annotated[str | None, Option(help="Show the claims that were valid at this RFC 3339 time.")] = None,
     where: Where = None,
     ref: Ref = None,
     asked_at: AskedAt = None,
-    form: Annotated[Format, typer.Option("--format", help="The form of the prompt block.")] = Format.ENTRIES,
+    form: Annotated[Format, Option("--format", help="The form of the prompt block.")] = Format.ENTRIES,
     diagnose: Annotated[
-        bool, typer.Option("--diagnose", help="Also say what the agent sees, what interferes and what is missing.")
+        bool, Option("--diagnose", help="Also say what the agent sees, what interferes and what is missing.")
     ] = False,
     roles: Roles = None,
     purpose: Purpose = None,
@@ -158,11 +166,11 @@ def recall(
 @command(app)
 def context(
     call: Invocation,
-    query: Annotated[str | None, typer.Argument(help="The user's message. Without it, the profile alone.")] = None,
+    query: Annotated[str | None, Argument(help="The user's message. Without it, the profile alone.")] = None,
     subject: SubjectName = None,
     shared: Shared = False,
     any_subject: AnySubject = False,
-    max_tokens: Annotated[int, typer.Option(help="The most tokens in the prompt block.")] = 1000,
+    max_tokens: Annotated[int, Option(help="The most tokens in the prompt block.")] = 1000,
     asked_at: AskedAt = None,
     ref: Ref = None,
     roles: Roles = None,
@@ -230,9 +238,9 @@ def supersede(
     id: Id,
     text: Text,
     origin: Origin = "user",
-    evidence: Annotated[list[str] | None, typer.Option(metavar="ID[:START:END]", help="Repeatable.")] = None,
+    evidence: Annotated[list[str] | None, Option(metavar="ID[:START:END]", help="Repeatable.")] = None,
     value: Value = None,
-    if_version: Annotated[int | None, typer.Option(help="Only if the entry is still at this version.")] = None,
+    if_version: Annotated[int | None, Option(help="Only if the entry is still at this version.")] = None,
     source: Source = None,
     tags: Tags = None,
     metadata: Metadata = None,
@@ -265,7 +273,7 @@ def supersede(
 def forget(
     call: Invocation,
     id: Id,
-    reason: Annotated[str, typer.Option(help="Why, for the audit log.")],
+    reason: Annotated[str, Option(help="Why, for the audit log.")],
     repeats: Repeats = False,
     yes: Yes = False,
     roles: Roles = None,

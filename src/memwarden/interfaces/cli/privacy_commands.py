@@ -20,10 +20,8 @@ from memwarden.model.privacy import Hold, Receipt
 if TYPE_CHECKING:
     from memwarden.api.privacy import Privacy
 
-hold = typer.Typer(no_args_is_help=True, help="Place, release and export legal holds.", rich_markup_mode=None)
-receipt = typer.Typer(no_args_is_help=True, help="Show and check erasure receipts.", rich_markup_mode=None)
-app.add_typer(hold, name="hold")
-app.add_typer(receipt, name="receipt")
+hold = app.group("hold", "Place, release and export legal holds.")
+receipt = app.group("receipt", "Show and check erasure receipts.")
 
 Subject = Annotated[str, typer.Argument(help="Whom it is about.")]
 Received = Annotated[str | None, typer.Option("--received-at", help="When the request came in, in RFC 3339.")]

@@ -15,8 +15,7 @@ from memwarden.model.entry import Entry
 from memwarden.model.review import Item, Preview, Trace
 from memwarden.model.times import rfc3339
 
-review = typer.Typer(no_args_is_help=True, help="Decide what is waiting for a reviewer.", rich_markup_mode=None)
-app.add_typer(review, name="review")
+review = app.group("review", "Decide what is waiting for a reviewer.")
 
 ItemId = Annotated[str, typer.Argument(metavar="ID", help="An item's or an entry's id.")]
 Reason = Annotated[str, typer.Option(help="Why, for the audit log.")]

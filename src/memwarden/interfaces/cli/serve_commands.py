@@ -19,8 +19,7 @@ if TYPE_CHECKING:
     from memwarden.engine.runtime import Runtime
     from memwarden.operations.admin.tokens import Tokens
 
-token = typer.Typer(no_args_is_help=True, help="Make, list and revoke the service's tokens.", rich_markup_mode=None)
-app.add_typer(token, name="token")
+token = app.group("token", "Make, list and revoke the service's tokens.")
 
 
 @command(app)

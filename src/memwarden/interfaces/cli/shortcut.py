@@ -1,7 +1,7 @@
-"""Runs a plain line of the commands that agents run on every turn, without building Typer's parser.
+"""Runs a plain line of the commands that agents run on every turn, without Typer.
 
-Building it takes as long as opening the store and answering. The options come from the same annotations, and any line
-that is not plainly right, such as one with a mistake or with --help, is left to Typer.
+Loading Typer and building its parser take longer than opening the store and answering. The options come from the
+same annotations, and any line that is not plainly right, such as one with a mistake or with --help, is left to Typer.
 """
 
 from __future__ import annotations
@@ -10,16 +10,20 @@ import gc
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-import typer
-from typer.models import OptionInfo
-
-from memwarden.interfaces.cli.app import SHARED_OPTIONS, Invocation, carry_out, escape_what_the_terminal_lacks
+from memwarden.interfaces.cli.app import (
+    Argument,
+    Invocation,
+    WrongUsage,
+    carry_out,
+    escape_what_the_terminal_lacks,
+    parameters_of,
+)
 
 MODULES = dict.fromkeys(("recall", "context", "remember"), "memory_commands") | {"hook": "coding_agent_commands"}
 
@@ -41,8 +45,8 @@ def _value(parameter: inspect.Parameter, word: str, earlier: Any) -> Any:
         return word
     if kind == list[str]:
         return [*(earlier or ()), word]
-    if kind is int and info.max is None and word.isascii() and word.isdigit() and len(word) < 10:
-        if int(word) >= (info.min or 0):
+    if kind is int and "max" not in info.settings and word.isascii() and word.isdigit() and len(word) < 10:
+        if int(word) >= info.settings.get("min", 0):
             return int(word)
     elif kind is Path and os.access(word, os.R_OK):
         return Path(word)
@@ -54,14 +58,12 @@ def _value(parameter: inspect.Parameter, word: str, earlier: Any) -> Any:
 
 
 def _read(words: list[str], parameters: list[inspect.Parameter]) -> dict[str, Any]:
-    flags, positions = {}, []
+    flags, positions = dict[str, inspect.Parameter](), []
     for parameter in parameters:
-        if isinstance(info := get_args(parameter.annotation)[1], OptionInfo):
-            # In an annotation, Typer takes the first argument of an Option for a flag.
-            flag = info.default if isinstance(info.default, str) else f"--{parameter.name.replace('_', '-')}"
-            flags[flag] = parameter
-        else:
+        if isinstance(info := get_args(parameter.annotation)[1], Argument):
             positions.append(parameter)
+        else:
+            flags |= dict.fromkeys(info.flags or [f"--{parameter.name.replace('_', '-')}"], parameter)
     values, left = {parameter.name: parameter.default for parameter in parameters}, iter(words)
     for word in left:
         if word in flags:
@@ -82,7 +84,7 @@ def _read(words: list[str], parameters: list[inspect.Parameter]) -> dict[str, An
     return values
 
 
-def command_place(words: list[str]) -> int:
+def command_place(words: Sequence[str]) -> int:
     """Where the command's name stands, after the options that all commands share."""
     place = 0
     while place < len(words) and words[place] in ("-C", "--tenant", "--json"):
@@ -95,9 +97,8 @@ def read(words: list[str]) -> Line | None:
     if place >= len(words) or (name := words[place]) not in MODULES or os.name == "nt":  # there Typer expands words
         return None
     function = getattr(import_module(f"memwarden.interfaces.cli.{MODULES[name]}"), name)
-    parameters = list(inspect.signature(function, eval_str=True).parameters.values())[1:]
     try:
-        own = _read(words[:place] + words[place + 1 :], [*parameters, *SHARED_OPTIONS])
+        own = _read(words[:place] + words[place + 1 :], parameters_of(function))
     except _NotPlain:
         return None
     return Line(function, Invocation(own.pop("directory"), own.pop("tenant"), own.pop("as_json"), name), own)
@@ -112,10 +113,8 @@ def run(words: list[str]) -> bool:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the others would only start, spin and end
     try:
         carry_out(*line)
-    except typer.BadParameter:  # raised before anything is read or changed; Typer will say it, with the usage
+    except WrongUsage:  # raised before anything is read or changed; Typer will say it, with the usage
         return False
-    except typer.Exit as ended:
-        sys.exit(ended.exit_code)
     except KeyboardInterrupt:
         sys.exit(130)
     return True

@@ -20,8 +20,7 @@ from memwarden.model.times import system_clock, to_micros
 if TYPE_CHECKING:
     from memwarden.operations.backup.repair import Recovery
 
-recovery_key_app = typer.Typer(no_args_is_help=True, help="Create or revoke the key that outlasts a lost home folder.")
-app.add_typer(recovery_key_app, name="recovery-key")
+recovery_key_app = app.group("recovery-key", "Create or revoke the key that outlasts a lost home folder.")
 
 _WHAT_TO_KEEP = (
     "Keep this project's folder (git ignores its .uai/store), and elsewhere the key that `memwarden recovery-key "
