@@ -174,9 +174,9 @@ def cluster():
 
 
 class PgBouncer(Server):
-    """In transaction mode, with fewer server connections than its clients have, and no prepared statements."""
+    """By default in transaction mode, with fewer server connections than clients, and no prepared statements."""
 
-    def __init__(self, upstream, size=3):
+    def __init__(self, upstream, size=3, mode="transaction"):
         pgbouncer = program("pgbouncer")
         super().__init__()
         if _AS:
@@ -185,7 +185,7 @@ class PgBouncer(Server):
         (self.folder / "pgbouncer.ini").write_text(
             f"[databases]\nmemory = host=127.0.0.1 port={upstream.port}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
-            f"auth_type = trust\nauth_file = users\npool_mode = transaction\ndefault_pool_size = {size}\n"
+            f"auth_type = trust\nauth_file = users\npool_mode = {mode}\ndefault_pool_size = {size}\n"
         )
         self.spawn(pgbouncer, "pgbouncer.ini", **_AS)
         eventually(lambda: socket.create_connection(("127.0.0.1", self.port)).close() or True, OSError)

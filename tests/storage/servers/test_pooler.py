@@ -93,3 +93,12 @@ def test_a_direct_address_that_is_wrong_is_refused(project, pooler, postgres, mo
     monkeypatch.setenv(DIRECT, pooler.url())
     with pytest.raises(InvalidInput, match="pooler"):
         open_store(project)
+
+
+def test_a_pooler_in_session_mode_can_be_both_addresses(postgres, tmp_path, monkeypatch):
+    with closing(servers.PgBouncer(postgres, 20, "session")) as pooler:
+        for variable in ("MEMWARDEN_DATABASE_URL", DIRECT):
+            monkeypatch.setenv(variable, pooler.url())
+        with open_store(new_project(tmp_path / "project")) as store:
+            store.memory(agent()).remember("Tea.", subject="dana")
+            assert store.maintenance(OPERATOR).doctor() == []

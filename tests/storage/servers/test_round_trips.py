@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psycopg
 import pytest
 import servers
 from support import (
@@ -21,7 +22,8 @@ from support import (
     texts,
 )
 
-from memwarden import ANY, SHARED, Denied, IntegrityError, WriteConflict
+from memwarden import ANY, SHARED, Denied, IntegrityError, Unavailable, WriteConflict
+from memwarden.engine import writer
 from memwarden.operations.admin.tokens import TokenCheck, Tokens
 
 pytestmark = pytest.mark.parametrize("backend", ["postgres"], indirect=True)
@@ -138,8 +140,8 @@ def test_a_batch_of_100_with_keys_takes_at_most_six_and_a_write_three(relay, mem
 
 
 def test_a_recall_sees_what_was_written_just_before_it(relay, memory, other):
-    for writer, most in ((memory, 4), (other.memory(ACME), 7)):
-        entry = writer.remember(f"Owns {most} parrots.", subject="dana")
+    for author, most in ((memory, 4), (other.memory(ACME), 7)):
+        entry = author.remember(f"Owns {most} parrots.", subject="dana")
         with relay.counting() as made:
             assert memory.recall(entry.text, subject="dana").hits[0].entry.id == entry.id
         assert len(made) <= most
@@ -271,3 +273,62 @@ def test_a_tenant_whose_commit_is_held_up_stops_no_other(memory, store, other, p
         finally:
             release.set()
         assert (held.result(), len(waiting.result().hits)) == (None, 10)
+
+
+def test_a_call_that_the_database_fails_leaves_no_gap_in_a_shared_commit(relay, project, postgres, monkeypatch):
+    monkeypatch.setattr(limits, "SERVER_LOCK_SECONDS", 0.3)
+    with open_store(project) as store, ThreadPoolExecutor(2) as pool, psycopg.connect(postgres.url()) as holder:
+        memory, database = store.memory(ACME), store._runtime.storage.database
+        first, lane = memory.remember("First.", subject="dana"), database._lane("acme")
+        holder.execute("SELECT pg_advisory_xact_lock(%s)", [database._server.lock_number("journal")])
+        with lane.lock:
+            failed = pool.submit(memory.forget, first.id, reason="asked")
+            servers.eventually(lambda: len(lane.jobs) == 1)
+            stored = pool.submit(memory.remember, "Second.", subject="dana")
+            servers.eventually(lambda: len(lane.jobs) == 2)
+        assert isinstance(failed.exception(), Unavailable)
+        assert texts(memory.list(subject="dana")) == [first.text, stored.result().text]
+        assert store.maintenance(OPERATOR).doctor() == []
+
+
+def test_more_busy_tenants_than_connections_wait_their_turn_and_stop_no_reader(memory, store, monkeypatch):
+    release, tenants = threading.Event(), [f"t{number}" for number in range(limits.SERVER_CONNECTIONS + 1)]
+    database, begun = store._runtime.storage.database, []
+    for tenant in tenants:
+        store.memory(agent(tenant=tenant)).remember("Tea.", subject="dana")
+
+    def long_write(db):
+        begun.append(db.tenant)
+        return release.wait(100)
+
+    with ThreadPoolExecutor(len(tenants)) as pool:
+        writes = [pool.submit(store._runtime.write, tenant, long_write) for tenant in tenants]
+        try:
+            servers.eventually(lambda: len(begun) >= 8 and all(database._lane(own).lock.locked() for own in tenants))
+            monkeypatch.setattr(limits, "SERVER_SECONDS", 5)
+            assert store._runtime.policy().multi_tenant
+        finally:
+            release.set()
+        assert all(write.result() for write in writes)
+
+
+def test_a_new_tenants_large_batch_holds_up_no_other_new_tenant(relay, project, monkeypatch):
+    def slowly(tx, *arguments, real=writer.write_plans):
+        if tx.db.tenant == "acme":
+            meanwhile.append(pool.submit(store.memory(agent(tenant="globex")).remember, "Jam.", subject="ilka"))
+            meanwhile[0].exception()
+        return real(tx, *arguments)
+
+    meanwhile, rows = [], [{"text": f"Tea {n}.", "subject": "dana"} for n in range(limits.PAGE_ROWS + 1)]
+    monkeypatch.setattr(limits, "SERVER_LOCK_SECONDS", 5)
+    monkeypatch.setattr(writer, "write_plans", slowly)
+    with open_store(project) as store, ThreadPoolExecutor(1) as pool:
+        assert store._runtime.storage.database.namespaced
+        store.memory(ACME).remember_many(rows)
+    assert meanwhile[0].result().text == "Jam."
+
+
+def test_a_transaction_that_has_ended_takes_no_statement(store):
+    ended = store._runtime.storage.database.write(lambda connection: connection)
+    with pytest.raises(Unavailable, match="has ended"):
+        ended.execute("DELETE FROM chores")

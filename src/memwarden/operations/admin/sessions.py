@@ -31,7 +31,7 @@ class SentForm:
 
     def __init__(self, runtime: Runtime, sender: Principal, form_id: str) -> None:
         self._database, self._now, self._name = runtime.storage.database, runtime.now, f"form {form_id}"
-        self._tenant = tenant_of(sender)  # a write for the whole store would wait for every other
+        self._tenant = tenant_of(sender)
 
     def claim(self, until: int) -> bool:
         """True for the first copy alone. The claim is kept until `until`, when the form's session expires."""

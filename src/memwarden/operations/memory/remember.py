@@ -12,9 +12,11 @@ from memwarden.engine.screener import Screener
 from memwarden.engine.transaction import Call, Transaction
 from memwarden.engine.write_plan import Planned, Planner, key_conflict, with_location, write_key
 from memwarden.engine.writer import Written
+from memwarden.model import limits
 from memwarden.model.draft import Draft
 from memwarden.model.enums import SHARED, Classification
 from memwarden.model.errors import Denied, InvalidInput, WriteConflict
+from memwarden.policy.policy import Action
 from memwarden.retrieval import language
 from memwarden.retrieval.index_record import Prepared
 from memwarden.storage.read_ahead import QueryList
@@ -76,12 +78,21 @@ def store(call: Call, plan_all: Callable[[Planner], list[Planned]], as_given: Se
     if not outcome:
         with call.read(ahead=preload) as tx:
             outcome = unprepared(tx, planned(tx))
+    if len(outcome) > limits.PAGE_ROWS:
+        _create_tenant(call)
     while isinstance(outcome, dict):
         prepared |= _prepare(call, outcome)
         made_for |= outcome
         outcome = call.write(commit, ahead=preload)
     call.runtime.cache.note_written(call.tenant, {written.entry.subject for written in outcome})
     return outcome
+
+
+def _create_tenant(call: Call) -> None:
+    """In a commit of its own: on a server, other new tenants wait for the commit that makes a tenant's tables."""
+    storage = call.runtime.storage
+    if storage.database.is_remote and not ((seen := storage.remembered(call.tenant)) and seen.log_size):
+        call.write(lambda tx: tx.authorise(Action.WRITE))
 
 
 def _preloader(call: Call, drafts: Sequence[Draft]) -> Callable[[TenantDb], None]:

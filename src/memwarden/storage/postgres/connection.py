@@ -20,6 +20,7 @@ from memwarden.storage.postgres.server import Server, Session, literal
 
 _MOST_ROWS_FETCHED = 4_096
 _MOST_QUEUED = 1_024  # statements
+_ENDED = "The transaction has ended."
 # By what is attached to the store's table, which a dump keeps.
 _ADMITTED = """
 SELECT 1 FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid JOIN pg_namespace n ON n.oid = relnamespace
@@ -78,7 +79,7 @@ class PostgresConnection:
     @property
     def session(self) -> Session:
         if self._session is None:
-            raise Unavailable("The transaction has ended.")
+            raise Unavailable(_ENDED)
         return self._session
 
     def detach(self) -> None:
@@ -111,7 +112,13 @@ class PostgresConnection:
         status = self.session.pgconn.transaction_status
         return status == TransactionStatus.INTRANS or (status == TransactionStatus.INERROR and savepoint.has_succeeded)
 
+    def return_to(self, savepoint: str) -> None:
+        self._ahead.clear()  # `execute_keeping` may have put there what is now undone
+        self._enqueue(f"ROLLBACK TO {savepoint}", ())
+
     def _enqueue(self, sql: str, arguments: Sequence[Any]) -> Queued:
+        if self._session is None:  # it would never be sent, and the pipeline is another thread's
+            raise Unavailable(_ENDED)
         statement = dialect.statement(sql)
         if self._ahead and not statement.is_query and statement.tables:
             known = self._ahead.items()

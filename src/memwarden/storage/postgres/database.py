@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import logging
 import os
+import queue
 import threading
 import time
 import weakref
@@ -48,6 +49,7 @@ WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32) + objid::big
 """
 _NO_LEADER = f"{NEEDS_DIRECT}. Until then, every process runs the scheduled jobs, which is safe but wasteful."
 _EXPORTED_TENANTS = 100  # whose tables are locked at once
+_LEFT_FOR_READERS = 2  # connections of the pool
 _FIRST_WAIT_MS = 100  # for the store's lock. Other writers queue behind whoever waits for it.
 _NO_STANDBY = (
     "storage.replication.sync_mode: the policy says synchronous, and the server waits for no standby. "
@@ -91,6 +93,9 @@ class Postgres(Database):
         self._synchronous = synchronous
         self._lanes: weakref.WeakValueDictionary[str | None, Lane] = weakref.WeakValueDictionary()
         self._lanes_lock = threading.Lock()
+        self._turns = queue.SimpleQueue[None]()  # one for each commit that may be under way
+        for _ in range(limits.SERVER_CONNECTIONS - _LEFT_FOR_READERS):
+            self._turns.put(None)
         self._leader: Session | None = None
         self._leader_lock = threading.Lock()
         self._guard: Callable[[PostgresConnection], None] | None = None
@@ -233,6 +238,16 @@ class Postgres(Database):
                 return transaction
 
     def _run(self, jobs: list[Job[Any]]) -> int:
+        """Writers wait here, not for the pool, where a long wait means an outage."""
+        taken: list[None] = []
+        try:
+            taken.extend(map(self._turns.get, [True]))  # one built-in call, which no interrupt can split
+            return self._run_in_turn(jobs)
+        finally:
+            if taken:
+                self._turns.put(None)
+
+    def _run_in_turn(self, jobs: list[Job[Any]]) -> int:
         tenant, ahead = jobs[0].tenant, [query for job in jobs for query in job.ahead]
         with ExitStack() as stack:
             if tenant is None:
@@ -246,7 +261,7 @@ class Postgres(Database):
             for count, job in enumerate(jobs, 1):
                 saved = transaction.execute("SAVEPOINT job")
                 if not self._succeeds(transaction, job, functools.partial(transaction.can_return_to, saved)):
-                    transaction.execute("ROLLBACK TO job")
+                    transaction.return_to("job")
                     if isinstance(job.error, psycopg.Error):  # until then, the server takes nothing else
                         transaction.send()
                 elif transaction.reaches_others:  # other tenants wait for the journal's lock until the commit
