@@ -25,6 +25,7 @@ from support import (
 from memwarden import ANY, SHARED, Denied, IntegrityError, Unavailable, WriteConflict
 from memwarden.engine import writer
 from memwarden.operations.admin.tokens import TokenCheck, Tokens
+from memwarden.storage.tables import service_tokens
 
 pytestmark = pytest.mark.parametrize("backend", ["postgres"], indirect=True)
 ACME = agent(tenant="acme")
@@ -212,6 +213,22 @@ def test_the_commit_checks_the_token_at_no_cost(relay, memory, store, other):
     with pytest.raises(Denied, match="token"):
         recall()
     assert len(reads(store)) == before
+
+
+def test_two_operators_can_revoke_the_same_tokens_at_once(store, other, postgres, monkeypatch):
+    def revoke(connection, keys, token_id, now, real=service_tokens.revoke):
+        real(connection, keys, token_id, now)
+        if token_id == ids[0]:
+            meanwhile.append(pool.submit(of_acme.revoke, ids[1]))
+            servers.eventually(lambda: postgres.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+
+    of_all = Tokens(store._runtime, OPERATOR)
+    of_acme = Tokens(other._runtime, agent(tenant="acme", roles=OPERATOR.roles))
+    ids, meanwhile = sorted(of_all.create(ACME, "P1D")[1]["id"] for _ in range(2)), []
+    monkeypatch.setattr(service_tokens, "revoke", revoke)
+    with ThreadPoolExecutor(1) as pool:
+        assert (of_all.revoke(ACME.id), meanwhile[0].result()) == (ids, ids[1:])
+    assert of_all.every() == []
 
 
 def test_the_commit_sees_that_the_database_lacks_what_the_anchor_has(memory, project):

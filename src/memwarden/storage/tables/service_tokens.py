@@ -89,5 +89,5 @@ def is_unrevoked(connection: Connection, keys: StoreKeys, token_id: str) -> bool
 
 
 def revoke(connection: Connection, keys: StoreKeys, token_id: str, now: int) -> None:
+    journal.append(connection, keys, journal.TokenRevoked(now, token_id))  # first, or two revocations could deadlock
     connection.execute("DELETE FROM tokens WHERE id = ?", (token_id,))
-    journal.append(connection, keys, journal.TokenRevoked(now, token_id))
