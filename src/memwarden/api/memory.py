@@ -103,9 +103,9 @@ class Memory:
         label = {"subject": subject, "class_id": class_id, "ttl": ttl, "scope": scope, "classification": classification}
         draft = parse_draft(content | provenance | label)
         with self._call("remember") as call:
-            from memwarden.operations.memory import remember
+            from memwarden.operations.memory.remember import remember
 
-            return remember.remember(call, [draft])[0].entry
+            return remember(call, [draft])[0].entry
 
     def remember_many(
         self, rows: Iterable[Mapping[str, Any]], *, defer_embedding: bool = False

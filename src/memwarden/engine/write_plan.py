@@ -187,12 +187,12 @@ class Planner:
             depth = max([replaced.depth if replaced else 0, *(source.depth + 1 for source in evidence)])
 
         # An echo is recalled text that an agent writes back. It is dropped, so that it cannot pass for new evidence.
-        new_text, echoed = echoes.without_blocks(tx, draft.text)
+        new_text, echoed = (draft.text, None) if is_plain else echoes.without_blocks(tx, draft.text)
         if derived and not new_text:
             raise InvalidInput("text: holds only recalled entries. Say what is new, and cite them as evidence.")
-        echo = echoed if not new_text else None if derived else echoes.repeated_hit(tx, label, draft)
+        echo = echoed if not new_text else None if derived or is_plain else echoes.repeated_hit(tx, label, draft)
         draft = replace(draft, text=new_text) if echoed else draft
-        quotes_recall = echoes.holds_an_item(draft.text)
+        quotes_recall = not is_plain and echoes.holds_an_item(draft.text)
         label = capped(label, ceiling, quotes_recall=quotes_recall)
         outside = quotes_recall or any(may_be_outside(source.label, source.depth) for source in evidence)
         screening = screens_for(policy, label, relays_outside=outside)

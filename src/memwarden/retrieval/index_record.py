@@ -134,10 +134,10 @@ def _without_personal_data(texts: list[str]) -> list[str]:
 
     The embedder may be someone else's service, and an address or a number adds no meaning to a vector.
     """
-    from memwarden.screens import pii
+    from memwarden.screens.pii import is_possible
     from memwarden.screens.scan import scan
 
-    return [redact(text, scan(text, [Screen.PERSONAL_DATA])) if pii.is_possible(text) else text for text in texts]
+    return [redact(text, scan(text, [Screen.PERSONAL_DATA])) if is_possible(text) else text for text in texts]
 
 
 def _add_vectors(records: list[IndexRecord], passages: list[_Passages], embedder: Embedder) -> None:

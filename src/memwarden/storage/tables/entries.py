@@ -166,10 +166,9 @@ def insert_keys_and_bodies(db: TenantDb, entries: Sequence[tuple[Row, Content, b
         rows, contents, records = zip(*entries[start : start + limits.PAGE_ROWS], strict=True)
         ids, keys, tenants = [row.id for row in rows], new_keys(len(rows)), [tenant] * len(rows)
         ciphers, wrapped = list(map(Cipher, keys)), db.keyring.wrap_each(keys, "entry key", ids)
-        material = encrypt_each(ciphers, records, [(store_id, tenant, own, "material") for own in ids])
-        content = encrypt_each(
-            ciphers, list(map(_encode, contents)), [(store_id, tenant, own, "content") for own in ids]
-        )
+        contexts = [(store_id, tenant, own, part) for part in ("material", "content") for own in ids]
+        bodies = encrypt_each(ciphers * 2, [*records, *map(_encode, contents)], contexts)
+        material, content = bodies[: len(ids)], bodies[len(ids) :]
         insert_rows(db.connection, "entry_keys", list(zip(tenants, ids, wrapped, strict=True)))
         insert_rows(db.connection, "bodies", list(zip(tenants, ids, material, content, strict=True)))
 
