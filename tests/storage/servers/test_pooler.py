@@ -95,10 +95,14 @@ def test_a_direct_address_that_is_wrong_is_refused(project, pooler, postgres, mo
         open_store(project)
 
 
-def test_a_pooler_in_session_mode_can_be_both_addresses(postgres, tmp_path, monkeypatch):
+def test_a_pooler_in_session_mode_needs_no_direct_address(postgres, tmp_path, monkeypatch):
     with closing(servers.PgBouncer(postgres, 20, "session")) as pooler:
-        for variable in ("MEMWARDEN_DATABASE_URL", DIRECT):
-            monkeypatch.setenv(variable, pooler.url())
-        with open_store(new_project(tmp_path / "project")) as store:
+        monkeypatch.setenv("MEMWARDEN_DATABASE_URL", pooler.url())
+        with open_store(project := new_project(tmp_path / "project")) as store:
             store.memory(agent()).remember("Tea.", subject="dana")
             assert store.maintenance(OPERATOR).doctor() == []
+            run(project, "backup", folder := project / "backups")
+            assert "open in another process" in run(project, "restore", folder, "--yes", code=1).output
+        run(project, "restore", folder, "--yes")
+        with open_store(project) as store:
+            assert texts(store.memory(agent()).recall("tea", subject="dana")) == ["Tea."]

@@ -19,11 +19,14 @@ from memwarden.storage.network import is_local
 from memwarden.storage.postgres.dialect import WHOLE_STORE
 
 DIRECT_URL = "MEMWARDEN_DATABASE_DIRECT_URL"
-NEEDS_DIRECT = f"MEMWARDEN_DATABASE_URL leads to a pooler. Set {DIRECT_URL} to an address of PostgreSQL itself"
+NEEDS_DIRECT = (
+    f"MEMWARDEN_DATABASE_URL leads to a pooler in transaction mode. Set {DIRECT_URL} to an address of PostgreSQL itself"
+)
 _DAMAGE = ("23", "42P01", "42703", "XX001", "XX002")  # a constraint, a missing table or column, corruption
 _DURABLE = "CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END"
 SESSION_OPTIONS: dict[str, Any] = {"autocommit": True, "cursor_factory": psycopg.RawCursor, "prepare_threshold": None}
 _PASSING = "memwarden"  # the name of any other session
+_PROBES = 12  # a busy pooler can hand a client the same session again by chance
 _ENCRYPTED = ("require", "verify-ca", "verify-full")
 
 
@@ -47,6 +50,8 @@ class Server:
         self.local_settings = self._settings(local=True)
         with self.transaction() as session:
             self.is_pooled, self.place = session.is_pooled, _place(session)
+        if self.is_pooled and not self._direct and not _shares_sessions(self.conninfo):
+            self._direct = self.conninfo
         # A pooler's sessions keep the name of a client that has left, so the direct one stands for the process.
         self.pool_name = _PASSING if self.is_pooled and self._direct else self.client_name
 
@@ -145,8 +150,20 @@ def _is_shared(session: Session, conninfo: str) -> bool:
     ask = "SELECT pg_backend_pid()"
     if (first := session.execute(ask).fetchone()) == (session.info.backend_pid,):
         return False
-    with Session.connect(conninfo, **SESSION_OPTIONS) as other, other.transaction():
-        return other.execute(ask).fetchone() == first or session.execute(ask).fetchone() != first
+    with Session.connect(conninfo, **SESSION_OPTIONS) as other:
+        for _ in range(_PROBES):
+            with other.transaction():
+                if other.execute(ask).fetchone() == first or session.execute(ask).fetchone() != first:
+                    return True
+    return False
+
+
+def _shares_sessions(conninfo: str) -> bool:
+    try:
+        with Session.connect(conninfo, **SESSION_OPTIONS) as session:
+            return _is_shared(session, conninfo)
+    except psycopg.Error as error:
+        raise explain(error) from None
 
 
 def _place(session: Session) -> tuple[int, str]:
