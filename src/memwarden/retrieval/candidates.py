@@ -277,9 +277,7 @@ class Candidates:
 
     def vectors(self, entries: Positions) -> NDArray[np.int8]:
         """Of the first passage of each of the sorted entries."""
-        return _joined(
-            [p.vectors.values.take(p.first_passage.values[own], axis=0) for p, own in self.by_partition(entries)]
-        )
+        return _joined([p.vectors.take(p.first_passage.values[own]) for p, own in self.by_partition(entries)])
 
     def locate(self, candidate: int) -> tuple[Partition, int]:
         for part in self._parts:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import simsimd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from memwarden.model.limits import MIB
 from memwarden.retrieval.columns import GrowingArray, Mask, Positions, Scores
@@ -17,58 +18,83 @@ from memwarden.retrieval.columns import GrowingArray, Mask, Positions, Scores
 _BYTES_PER_THREAD = 16 * MIB  # less than this is not worth a thread
 _MOST_THREADS = 4
 _ROWS_AT_ONCE = 16_384
+_SHIFT = 128
 
-Metric = Literal["dot", "hamming"]
+Scan = Callable[[NDArray[np.uint8]], NDArray[Any]]
 
 
-class Vectors(GrowingArray):
+class Vectors:
+    """They are kept shifted into unsigned bytes, which SimSIMD multiplies nearly twice as fast on AVX2."""
+
     def __init__(self, dimensions: int) -> None:
-        super().__init__(np.int8, dimensions)
+        self._shifted = GrowingArray(np.uint8, dimensions)
+        self._excess = GrowingArray(np.float64)  # what shifting a query adds to its product with each
         self.inverse_norms = GrowingArray(np.float32)
         self.signs = GrowingArray(np.uint8, -(-dimensions // 8))  # made on first use, as only a large search needs them
 
     @property
-    def nbytes(self) -> int:
-        return self.values.nbytes + self.signs.values.nbytes
+    def values(self) -> NDArray[np.uint8]:
+        return self._shifted.values
 
-    def extend(self, rows: ArrayLike) -> None:
-        super().extend(added := np.asarray(rows, np.int8))
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + self._excess.values.nbytes + self.signs.values.nbytes
+
+    def extend(self, added: NDArray[np.int8]) -> None:
+        self._shifted.extend(shifted := _shift(added))
+        sums = _products(np.ones_like(shifted[:1]), shifted)
+        self._excess.extend(_SHIFT * (sums - _SHIFT * added.shape[1]))
         squares = np.asarray(simsimd.dot(added, added)).reshape(len(added))
         self.inverse_norms.extend(1 / np.sqrt(np.maximum(squares, 1)))
 
+    def take(self, passages: Positions) -> NDArray[np.int8]:
+        return (self.values.take(passages, axis=0) ^ np.uint8(_SHIFT)).view(np.int8)
+
     def dots(self, query: NDArray[np.int8], passages: Positions | slice) -> Scores:
         """The exact dot product of the query and each given passage. No other vector affects it."""
-        return _compare("dot", query, self.values, passages)
+        shifted = _shift(query)
+        products = _compare(functools.partial(_products, shifted), self.values, passages)
+        products -= self._excess.values[passages]
+        products -= _SHIFT * sum(shifted.tobytes())
+        return products.astype(np.float32)
 
     def differing_signs(self, query: NDArray[np.int8], passages: Positions | slice) -> Scores:
         """In how many dimensions each given passage has another sign than the query. It grows with their angle."""
         for start in range(len(self.signs.values), len(self.values), _ROWS_AT_ONCE):
-            self.signs.extend(np.packbits(self.values[start : start + _ROWS_AT_ONCE] > 0, axis=1))
-        return _compare("hamming", np.packbits(query > 0, axis=1), self.signs.values, passages)
+            self.signs.extend(np.packbits(self.values[start : start + _ROWS_AT_ONCE] > _SHIFT, axis=1))
+        return _compare(functools.partial(_distances, np.packbits(query > 0, axis=1)), self.signs.values, passages)
 
     def scrub(self, dead: Mask) -> None:
-        self.values[dead] = self.inverse_norms.values[dead] = 0
-        self.signs.values[dead[: len(self.signs.values)]] = 0
+        for column in (self._shifted, self._excess, self.inverse_norms, self.signs):
+            column.values[dead[: len(column.values)]] = 0
 
 
-def _compare(metric: Metric, query: NDArray[Any], rows: NDArray[Any], wanted: Positions | slice) -> Scores:
+def _shift(vectors: NDArray[np.int8]) -> NDArray[np.uint8]:
+    return vectors.view(np.uint8) ^ np.uint8(_SHIFT)
+
+
+def _products(query: NDArray[np.uint8], rows: NDArray[np.uint8]) -> NDArray[Any]:
+    """In float64, which holds them exactly."""
+    return np.asarray(simsimd.cdist(query, rows, "dot", dtype="uint8", out_dtype="float64")).reshape(-1)
+
+
+def _distances(query: NDArray[np.uint8], rows: NDArray[np.uint8]) -> NDArray[Any]:
+    return np.asarray(simsimd.cdist(query, rows, "hamming", dtype="bin8", out_dtype="float32")).reshape(-1)
+
+
+def _compare(scan: Scan, rows: NDArray[np.uint8], wanted: Positions | slice) -> NDArray[Any]:
     if isinstance(wanted, slice):
-        return _shared_scan(metric, query, rows)
+        return _shared(scan, rows)
     if 4 * len(wanted) < len(rows):
-        return _shared_scan(metric, query, rows.take(wanted, axis=0))
-    return _shared_scan(metric, query, rows).take(wanted)
+        return _shared(scan, rows.take(wanted, axis=0))
+    return _shared(scan, rows).take(wanted)
 
 
-def _scan(metric: Metric, query: NDArray[Any], rows: NDArray[Any]) -> Scores:
-    dtype: Literal["int8", "bin8"] = "int8" if metric == "dot" else "bin8"
-    return np.asarray(simsimd.cdist(query, rows, metric, dtype=dtype, out_dtype="float32"))[0]  # type: ignore[no-any-return]
-
-
-def _shared_scan(metric: Metric, query: NDArray[Any], rows: NDArray[Any]) -> Scores:
+def _shared(scan: Scan, rows: NDArray[np.uint8]) -> NDArray[Any]:
     threads = rows.nbytes // _BYTES_PER_THREAD
     if threads < 2 or (threads := min(threads, os.cpu_count() or 1, _MOST_THREADS)) < 2:
-        return _scan(metric, query, rows)
-    scan, (first, *rest) = functools.partial(_scan, metric, query), np.array_split(rows, threads)
+        return scan(rows)
+    first, *rest = np.array_split(rows, threads)
     with ThreadPoolExecutor(threads - 1) as pool:  # SimSIMD's own threads do not survive a fork
         others = pool.map(scan, rest)
         return np.concatenate([scan(first), *others])
