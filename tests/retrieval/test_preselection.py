@@ -34,13 +34,13 @@ def both_ways(monkeypatch):
 
     def ask(memory, query, *, first=1, is_preselected=True, **options):
         answers = []
-        for most in (10**6, 100):
+        for most in (100, 10**6, 100):  # the last uses what the others have kept
             monkeypatch.setattr(preselection, "EXACT_UP_TO", most)
             answers.append(memory.recall(query, **{"limit": 4} | options))
-        assert [ranking is not None for ranking in rankings[-2:]] == [False, is_preselected]
-        exact, quick = ((answer.hits[:first], answer.conflicts, answer.weak) for answer in answers)
-        assert quick == exact
-        return answers[1]
+        assert [ranking is not None for ranking in rankings[-3:]] == [is_preselected, False, is_preselected]
+        quick, exact, again = ((answer.hits[:first], answer.conflicts, answer.weak) for answer in answers)
+        assert quick == exact == again
+        return answers[0]
 
     return ask
 

@@ -18,4 +18,5 @@ def test_both_scans_are_exact_for_any_size_and_choice_of_passages(dimensions):
         for passages in (slice(None), np.array([5]), np.arange(1, 20)):
             dots, differing = (wide @ query[0].astype(np.int64)).astype(np.float32), (rows > 0) != (query > 0)
             assert np.array_equal(vectors.dots(query, passages), dots[passages])
-            assert np.array_equal(vectors.differing_signs(query, passages), differing.sum(axis=1)[passages])
+            angles = np.pi * differing.mean(axis=1)[passages]
+            assert np.allclose(vectors.rough_cosines(query, passages), np.pi / 2 - angles, atol=1e-6)

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from memwarden.retrieval.chunking import Span
 from memwarden.retrieval.claims import Claim, Node
-from memwarden.retrieval.columns import GrowingArray, Mask, Positions, Scores
+from memwarden.retrieval.columns import GrowingArray, Mask, Positions, Scores, members_of
 from memwarden.retrieval.partition import Partition
 from memwarden.retrieval.postings import Matches, Terms
 
@@ -44,13 +44,6 @@ def _rows(column: NDArray[Any], rows: Positions | slice) -> NDArray[Any]:
     return column if isinstance(rows, slice) else column.take(rows, axis=0)
 
 
-def _passages_of(firsts: Positions, total: int, entries: Positions) -> Positions:
-    """All passages of the entries, given where each entry's passages begin and how many there are in all."""
-    starts = firsts.take(entries)
-    counts = np.where(entries + 1 < len(firsts), firsts.take(entries + 1, mode="clip"), total) - starts
-    return np.asarray((starts - counts.cumsum() + counts).repeat(counts) + np.arange(counts.sum()))
-
-
 class _Visible:
     """The entries of one partition at some sorted positions, and their passages."""
 
@@ -60,7 +53,7 @@ class _Visible:
         self.entries: Positions | slice = slice(None) if len(positions) == len(partition) else positions
         self.passages = self.entries
         if passages > len(partition) > len(positions):
-            self.passages = _passages_of(partition.first_passage.values, passages, positions)
+            self.passages = members_of(partition.first_passage.values, passages, positions)
         self.first_passage = first_passage
         self.last_passage = first_passage + (passages if isinstance(self.passages, slice) else len(self.passages))
 
@@ -211,7 +204,9 @@ class Candidates:
         """What a match is worth in each passage, by its length and variety."""
         lengths = self._of_passages(lambda p: p.length)
         mean = max(int(lengths.sum()) / len(lengths), 1.0)
-        gains = np.asarray((k1 + 1) / (lengths * (k1 * b / mean) + (1 + k1 * (1 - b))), np.float32)
+        gains: Scores = np.multiply(lengths, k1 * b / mean, dtype=np.float32)
+        gains += 1 + k1 * (1 - b)
+        np.divide(k1 + 1, gains, out=gains)
         return gains if self.variety is None else gains * self.variety
 
     def bm25(self, weights: Mapping[bytes, float], k1: float, b: float) -> tuple[Scores, Keywords]:
@@ -237,17 +232,13 @@ class Candidates:
         return cosines
 
     def rough_cosines(self, query: NDArray[np.int8]) -> Scores:
-        """Estimates from sign bits alone: each bit that differs stands for an equal share of half a turn."""
-        rough = _joined([part.partition.vectors.differing_signs(query, part.passages) for part in self._parts])
-        rough *= -math.pi / query.size
-        rough += math.pi / 2  # the cosine's tangent at a right angle
-        return rough
+        return _joined([part.partition.vectors.rough_cosines(query, part.passages) for part in self._parts])
 
     def for_each_passage(self, values: NDArray[Any]) -> NDArray[Any]:
         return values if self._starts is None else values.take(self._owner)
 
     def passages_of(self, entries: Positions) -> Positions:
-        return entries if self._starts is None else _passages_of(self._starts, self.passages, entries)
+        return entries if self._starts is None else members_of(self._starts, self.passages, entries)
 
     def best_of_passages(self, scores: Scores) -> Scores:
         """Turn passage scores into entry scores: an entry scores as its best passage does."""

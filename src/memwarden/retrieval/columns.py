@@ -15,6 +15,13 @@ Scores = NDArray[np.float32]
 _BULK_ROWS = 1_000  # more are likely to follow
 
 
+def members_of(firsts: Positions, total: int, groups: Positions) -> Positions:
+    """The rows of some groups, given where each group begins among so many rows."""
+    starts = firsts.take(groups)
+    counts = np.where(groups + 1 < len(firsts), firsts.take(groups + 1, mode="clip"), total) - starts
+    return np.asarray((starts - counts.cumsum() + counts).repeat(counts) + np.arange(counts.sum()))
+
+
 class GrowingArray:
     """An array with spare capacity at its end. `values` is the part that is in use."""
 

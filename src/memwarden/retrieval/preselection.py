@@ -16,7 +16,7 @@ from memwarden.model.times import DAY
 from memwarden.retrieval import text_features
 from memwarden.retrieval.candidates import Candidates, Keywords
 from memwarden.retrieval.claims import Node
-from memwarden.retrieval.columns import Mask, Positions, Scores
+from memwarden.retrieval.columns import Mask, Positions, Scores, members_of
 from memwarden.retrieval.intent import Query
 from memwarden.retrieval.kinds import Kinds
 from memwarden.retrieval.ranking import Matched, Scoring, scaled, usual_boosts
@@ -97,6 +97,24 @@ def _rough_scores(
         yield rough * candidates.kept(usual_boosts, now // DAY, query.intent.about_assistant, settings)[1]
 
 
+def _by_conversation(candidates: Candidates) -> tuple[Positions, Positions]:
+    """The entries in the order of their conversations' numbers, and where each conversation begins in that order."""
+    threads = candidates.kept(Kinds).threads
+    counts = np.bincount(threads)
+    return threads.argsort(kind="stable"), counts.cumsum() - counts
+
+
+def _likely_strong(candidates: Candidates, matched: Matched, entries: Positions, settings: Settings) -> Positions:
+    if not len(entries):
+        return entries
+    these = Candidates(candidates.by_partition(entries))
+    keyword = settings.keyword_weight * matched.bm25.take(candidates.passages_of(entries))
+    own = these.best_of_passages(keyword) + settings.vector_weight * these.best_of_passages(
+        these.cosines(matched.vector)
+    )
+    return entries.take(top(own, these.seq, settings.strong_hits * 3 // 2))
+
+
 def _narrowed(matched: Matched, candidates: Candidates, entries: Positions, is_in: Mask) -> Matched:
     term, entry, shares = matched.keywords
     own = is_in.take(entry).nonzero()[0]
@@ -127,6 +145,18 @@ def rank(
         is_in |= np.isin(candidates.seq, list(query.reranked))
     kinds = candidates.kept(Kinds)
     is_whole = np.zeros(kinds.thread_count, np.bool_)  # by conversation
+
+    def new_turns(strong: Positions) -> Positions:
+        threads = kinds.threads.take(strong)
+        if is_whole.take(threads := threads[threads > 0]).all():
+            return threads[:0]
+        is_whole[threads] = True
+        if not candidates.is_reused:
+            return is_whole.take(kinds.threads).nonzero()[0]
+        order, firsts = candidates.kept(_by_conversation)
+        return order.take(members_of(firsts, len(order), np.unique(threads)))
+
+    is_in[new_turns(_likely_strong(candidates, matched, is_in.nonzero()[0], settings))] = True  # often saves a round
     for _ in range(_ROUNDS):
         entries = is_in.nonzero()[0]
         if not 0 < len(entries) <= _LARGEST_SHARE * candidates.size:
@@ -135,11 +165,7 @@ def rank(
         scoring = score(preselected, _narrowed(matched, candidates, entries, is_in))
         chosen = scoring.best(limit)
         hits = entries.take(np.array([choice.best for choice in chosen], np.intp))
-        wanted = [with_repeats(candidates, hits), *preselected.asked_for]
-        threads = kinds.threads.take(entries.take(scoring.strong))
-        if not is_whole.take(threads := threads[threads > 0]).all():
-            is_whole[threads] = True
-            wanted.append(is_whole.take(kinds.threads).nonzero()[0])
+        wanted = [with_repeats(candidates, hits), new_turns(entries.take(scoring.strong)), *preselected.asked_for]
         if is_in.take(added := np.concatenate(wanted)).all():
             return Ranking(scoring, chosen, entries)
         is_in[added] = True

@@ -17,6 +17,7 @@ from memwarden.retrieval.candidates import Candidates
 from memwarden.retrieval.columns import Mask, Positions, Scores
 
 _TABLE_SIZE = 1 << 14
+_BLOCK = 1 << 15  # fingerprints, which fit in the processor's cache
 _FEW = 100  # scores, which are sorted faster than narrowed down
 _UNTRUSTED_IN_A_ROW = 2
 _SHARE_TO_JUMP = 0.4  # a trusted hit needs this share of an untrusted hit's score to move ahead of it
@@ -61,7 +62,8 @@ def _among(fingerprints: NDArray[np.int64], wanted: list[int]) -> Positions:
     """The positions of the wanted fingerprints. Faster than np.isin: a table of low bits rules out nearly all."""
     table = np.zeros(_TABLE_SIZE, np.bool_)
     table[np.array(wanted) & (_TABLE_SIZE - 1)] = True
-    near, exact = table.take(fingerprints & (_TABLE_SIZE - 1)).nonzero()[0], set(wanted)
+    blocks = (fingerprints[start : start + _BLOCK] for start in range(0, len(fingerprints), _BLOCK))
+    near, exact = np.concatenate([table.take(own & (_TABLE_SIZE - 1)) for own in blocks]).nonzero()[0], set(wanted)
     return near[[fingerprint in exact for fingerprint in fingerprints[near].tolist()]]
 
 
