@@ -42,6 +42,7 @@ HEAVY_CONNECTIONS = 4
 class Tally:
     milliseconds: list[float] = field(default_factory=list)
     failed: int = 0
+    empty: int = 0
     seconds: float = 0
     service_cpu: float = 0
     database_cpu: float = 0
@@ -77,7 +78,8 @@ class Connection(asyncio.Protocol):
         body, length = answer.find(b"\r\n\r\n") + 4, answer.find(b"content-length: ") + 16
         if body > 4 and len(answer) == body + int(answer[length : answer.find(b"\r", length)]):
             self._tally.milliseconds.append(1000 * (time.perf_counter() - self._began))
-            is_whole = b'"degraded_reasons":[]' in answer[-200:] and b'"hits":[{' in answer
+            is_whole = b'"degraded_reasons":[]' in answer[-200:]
+            self._tally.empty += b'"hits":[]' in answer[body : body + 100]
             is_recall = self._asked.startswith(b"POST /v1/memory/recall")
             self._tally.failed += not answer.startswith(b"HTTP/1.1 200") or (is_recall and not is_whole)
             self._ask()
@@ -148,6 +150,7 @@ def recalls(services: list[Served], asked: argparse.Namespace, database: int | N
         "The database server's, ms": [f"{1000 * own.database_cpu / len(own.milliseconds):.2f}" for own in tallies],
         "Peak memory, summed over its processes, MiB": [f"{peak_mib(service.pid):,.0f}" for service in services],
         "Failed or degraded": [str(own.failed) for own in tallies],
+        "Without a hit": [f"{own.empty / len(own.milliseconds):.1%}" for own in tallies],
     }
     table(services, rows)
     is_fast = not asked.beside or max(own.rate for own in tallies) >= TIMES_THE_OTHER * tallies[0].rate

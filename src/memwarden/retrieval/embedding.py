@@ -96,7 +96,7 @@ class Embedder:
         pacing.give_way()
         model = self._model()
         self._local = model if isinstance(model, LocalModel) else None
-        if self._local or self.is_hosted:
+        if self.is_hosted or (self._local and count > 1):  # one text is computed on this thread
             pacing.before_waiting()
         try:
             vectors = np.asarray(call(model), dtype=np.float32)

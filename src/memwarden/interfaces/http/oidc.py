@@ -14,7 +14,7 @@ import jwt
 
 from memwarden.interfaces.http import limits
 from memwarden.interfaces.http.transport import checked_url, connection_options
-from memwarden.model import validation
+from memwarden.model import pacing, validation
 from memwarden.model.errors import Denied, InvalidInput, Unavailable
 from memwarden.model.principal import Principal
 from memwarden.operations.admin.tokens import RULE
@@ -45,6 +45,7 @@ def from_environment() -> Provider | None:
 def fetch_json(url: httpx.URL, failure: str) -> dict[str, Any]:
     """One of the provider's public documents."""
     body = b""
+    pacing.before_waiting()
     try:
         with httpx.stream("GET", url, timeout=limits.JWKS_TIMEOUT_SECONDS, **connection_options(url)) as response:
             for piece in response.raise_for_status().iter_bytes():
