@@ -6,7 +6,7 @@ import re
 
 from memwarden.model import limits
 from memwarden.retrieval import chunking, date_grammar, keywords
-from memwarden.screens import pii
+from memwarden.screens import normalise, pii
 from memwarden.screens.scan import scan
 
 PIECES = [
@@ -37,6 +37,12 @@ def test_no_text_with_personal_data_is_passed_over():
     personal = [text for text in addresses + texts(3_000, 12) if scan(text, ["personal_data"])]
     assert personal[:5] == addresses and len(personal) > 50
     assert all(map(pii.is_possible, personal))
+
+
+def test_folding_passes_over_no_character_that_it_would_change():
+    every = "".join(map(chr, range(0x10000)))
+    passed_over = normalise._UNUSUAL.sub("", every)
+    assert "蜜" in passed_over and "".join(map(normalise._plain, passed_over)) == passed_over
 
 
 def test_no_rule_for_dates_begins_with_a_symbol_that_is_passed_over():

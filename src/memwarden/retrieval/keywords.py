@@ -61,14 +61,17 @@ _OPTIONAL = later_unicode(r"[\p{Cf}\ufe00-\ufe0f\u0640]|(?<=[\p{Latin}\p{Greek}\
 _HAN_OR_HANGUL = later_unicode(r"[\p{Han}\p{Hangul}]")
 _HIRAGANA = later_unicode(r"\p{Hiragana}")
 
+_UNUSED_HASH = blake2b(digest_size=TERM_BYTES)
 _local = threading.local()  # a stemmer may not be shared between threads
 
 
 def _hash(term: str) -> bytes:
-    return blake2b(term.encode(), digest_size=TERM_BYTES).digest()
+    state = _UNUSED_HASH.copy()  # quicker than a new one
+    state.update(term.encode())
+    return state.digest()
 
 
-_hash_of_characters = functools.lru_cache(maxsize=_CACHED_WORDS // 2)(_hash)  # one or two
+_hash_of_character = functools.lru_cache(maxsize=4_096)(_hash)
 
 
 def _stem(word: str) -> str:
@@ -129,9 +132,9 @@ def _run_terms(run: str) -> tuple[list[bytes], list[bytes]]:
     """For a run of a script without spaces: its character pairs, and the single characters that can be words."""
     if len(run) == 1:
         return ([] if _HIRAGANA.match(run) else [_hash(run)]), []
-    pairs = list(map(_hash_of_characters, map(operator.add, run, run[1:])))
+    pairs = list(map(_hash, map(operator.add, run, run[1:])))
     singles = (
-        [_hash_of_characters(one) for one in run if one not in _STOP_CHARACTERS] if _HAN_OR_HANGUL.match(run) else []
+        [_hash_of_character(one) for one in run if one not in _STOP_CHARACTERS] if _HAN_OR_HANGUL.match(run) else []
     )
     return pairs, singles
 

@@ -10,12 +10,13 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import accumulate
 
+from memwarden.model.patterns import later
 from memwarden.screens.findings import KINDS
 
 # Stands for each character of an earlier redaction. No pattern reads it as part of a value or as context.
 BLANK = "\x00"
 _REDACTED = re.compile(rf"\[redacted: (?:{'|'.join(kind for kinds in KINDS.values() for kind in kinds)})\]")
-_UNUSUAL = re.compile(r"[^\t\n\r -~][^\t\n\r -~]{0,1000}")  # a lone set comes first, as the engine finds it faster
+_UNUSUAL = later(r"[^\t\n\r -~\u4e00-\u9fff가-힣]")  # the usual Han and Hangul characters are plain already
 _TAGS = 0xE0000
 _LONGEST_FORM = 4
 # Each group is a plain letter and its twins. A capital and its small letter must end as the same letter in Cyrillic,
@@ -72,7 +73,7 @@ def _plain(char: str) -> str:
 def fold(text: str) -> str:
     if text.isascii() and text.isprintable():
         return text
-    return _UNUSUAL.sub(lambda match: "".join(map(_plain, match[0])), text)
+    return _UNUSUAL.sub(lambda match: _plain(match[0]), text)
 
 
 def without_redactions(text: str, filler: str) -> str:
