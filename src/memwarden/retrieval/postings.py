@@ -16,6 +16,7 @@ from memwarden.retrieval.columns import Mask
 
 Terms = NDArray[np.uint64]
 _SMALL_RUN = 4_096  # runs below this size always merge, which keeps their number low
+_LARGE_RUN = 1 << 20  # and above this never, as merging takes several times their memory
 
 
 class _Run(NamedTuple):
@@ -48,7 +49,7 @@ class Postings:
         run = _Run(terms, passages).take(np.argsort(terms, kind="stable"))
         differs = (run.terms[1:] != run.terms[:-1]) | (run.passages[1:] != run.passages[:-1])
         run = added = run.take(np.concatenate(([True], differs)))
-        while self._runs and len(self._runs[-1].terms) <= max(2 * len(run.terms), _SMALL_RUN):
+        while self._runs and len(self._runs[-1].terms) <= min(max(2 * len(run.terms), _SMALL_RUN), _LARGE_RUN):
             pairs: Iterable[tuple[Any, Any]] = zip(self._runs.pop(), run, strict=True)
             joined = _Run._make(np.concatenate(pair) for pair in pairs)
             run = joined.take(np.argsort(joined.terms, kind="stable"))
