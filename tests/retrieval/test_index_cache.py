@@ -171,3 +171,14 @@ def test_upkeep_frees_what_searches_kept_about_a_forgotten_entry(store, memory, 
         assert kept() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("lifetime", ["P31D", "P1M"])
+def test_the_index_ends_an_entry_at_the_same_moment_as_the_reader(store_with, clock, lifetime):
+    clock.now = clock.now.replace(year=clock.now.year + 1, month=1, day=10)
+    memory = store_with({"lifecycle.retention_rules.0.delete_after": lifetime}).memory(AGENT)
+    memory.remember_many([{"text": "Tea.", "subject": "dana"}, {"text": "Iced tea.", "subject": "dana", "ttl": "P1D"}])
+    for step, expected in (({"hours": 23}, 2), ({"days": 30, "minutes": 59}, 1), ({"minutes": 1}, 0)):
+        clock.advance(**step)
+        answer = memory.recall("tea", subject="dana")
+        assert (len(answer.hits), answer.degraded) == (expected, False)

@@ -34,8 +34,9 @@ class GrowingArray:
         size, needed = len(self.values), len(self.values) + len(added)
         if needed > len(self._buffer):
             spare = needed if len(added) >= _BULK_ROWS else needed // 4  # pages that are never written take no memory
-            self._buffer = np.empty((needed + spare, *self._buffer.shape[1:]), self._buffer.dtype)
-            self._buffer[:size] = self.values
+            larger = np.empty((needed + spare, *self._buffer.shape[1:]), self._buffer.dtype)
+            larger[:size] = self.values
+            self._buffer = larger  # only now, so that an interrupt leaves the rows whole
         self._buffer[size:needed] = added
         self.values = self._buffer[:needed]
 

@@ -281,10 +281,10 @@ class Partition:
             self._mark_dead(which)
 
     def _mark_dead(self, which: Mask) -> None:
+        self._changed()
         self.dead += int(np.count_nonzero(which & self.alive.values))
         self.alive.values[which] = False
         self._unscrubbed = True
-        self._changed()
 
     def scrub(self) -> None:
         """Clear the keywords, vectors and fields that dead rows still have in memory."""

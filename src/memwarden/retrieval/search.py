@@ -96,10 +96,9 @@ def search(
             return Scoring(these, query, matched, timeline, standing, now, settings)
 
         matched = match(candidates, query, settings)
-        # A profile is ordered by the closeness of all its entries.
-        quick = (
-            None if layout.profile else preselection.rank(candidates, query, matched, score, asked.limit, now, settings)
-        )
+        quick = None
+        if not layout.profile:  # which is ordered by the closeness of all its entries
+            quick = preselection.rank(candidates, query, matched, score, asked.limit, now, settings)
         scoring = quick.scoring if quick else score(candidates, matched)
         chosen = quick.chosen if quick else scoring.best(asked.limit)
         weak = bool(chosen) and scoring.is_weak
