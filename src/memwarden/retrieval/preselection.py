@@ -24,7 +24,7 @@ from memwarden.retrieval.selection import Choice, top, with_repeats
 from memwarden.retrieval.weights import Settings
 
 EXACT_UP_TO = 200_000  # passages
-_ENTRIES = 2_000  # from each group
+_ENTRIES = 1_000  # from each group
 _ENTRIES_PER_HIT = 20
 _LEAST_DISTINCT = 0.2  # the share of them that must differ; otherwise, repeats may have crowded out the hits
 _LARGEST_SHARE = 0.25  # of the candidates; scoring more is no faster than scoring all
@@ -97,6 +97,12 @@ def _rough_scores(
         yield rough * candidates.kept(usual_boosts, now // DAY, query.intent.about_assistant, settings)[1]
 
 
+def _united(pieces: list[Positions]) -> Positions:
+    """In order, and each once. Faster than np.unique."""
+    ordered = np.sort(np.concatenate(pieces))
+    return ordered[np.diff(ordered, prepend=-1) > 0]
+
+
 def _by_conversation(candidates: Candidates) -> tuple[Positions, Positions]:
     """The entries in the order of their conversations' numbers, and where each conversation begins in that order."""
     threads = candidates.kept(Kinds).threads
@@ -115,7 +121,9 @@ def _likely_strong(candidates: Candidates, matched: Matched, entries: Positions,
     return entries.take(top(own, these.seq, settings.strong_hits * 3 // 2))
 
 
-def _narrowed(matched: Matched, candidates: Candidates, entries: Positions, is_in: Mask) -> Matched:
+def _narrowed(matched: Matched, candidates: Candidates, entries: Positions) -> Matched:
+    is_in = np.zeros(candidates.size, np.bool_)
+    is_in[entries] = True
     term, entry, shares = matched.keywords
     own = is_in.take(entry).nonzero()[0]
     keywords = Keywords(term.take(own), entries.searchsorted(entry.take(own)), shares)
@@ -135,14 +143,14 @@ def rank(
     """None if every candidate has to be scored. That includes a query with a date, which can lift any entry."""
     if candidates.passages <= EXACT_UP_TO or query.intent.periods:
         return None
-    is_in, count = np.zeros(candidates.size, np.bool_), max(_ENTRIES, _ENTRIES_PER_HIT * limit)
+    wanted, count = [], max(_ENTRIES, _ENTRIES_PER_HIT * limit)
     for rough in _rough_scores(candidates, query, matched, now, settings):
         best = top(rough, candidates.seq, count)
         if len(best) == count and len(set(candidates.fingerprints.take(best).tolist())) < _LEAST_DISTINCT * count:
             return None
-        is_in[best] = True
+        wanted.append(best)
     if query.reranked:
-        is_in |= np.isin(candidates.seq, list(query.reranked))
+        wanted.append(np.isin(candidates.seq, list(query.reranked)).nonzero()[0])
     kinds = candidates.kept(Kinds)
     is_whole = np.zeros(kinds.thread_count, np.bool_)  # by conversation
 
@@ -154,19 +162,19 @@ def rank(
         if not candidates.is_reused:
             return is_whole.take(kinds.threads).nonzero()[0]
         order, firsts = candidates.kept(_by_conversation)
-        return order.take(members_of(firsts, len(order), np.unique(threads)))
+        return order.take(members_of(firsts, len(order), _united([threads])))
 
-    is_in[new_turns(_likely_strong(candidates, matched, is_in.nonzero()[0], settings))] = True  # often saves a round
+    entries = _united(wanted)
+    entries = _united([entries, new_turns(_likely_strong(candidates, matched, entries, settings))])  # saves a round
     for _ in range(_ROUNDS):
-        entries = is_in.nonzero()[0]
         if not 0 < len(entries) <= _LARGEST_SHARE * candidates.size:
             return None
         preselected = _Preselected(candidates, entries)
-        scoring = score(preselected, _narrowed(matched, candidates, entries, is_in))
+        scoring = score(preselected, _narrowed(matched, candidates, entries))
         chosen = scoring.best(limit)
         hits = entries.take(np.array([choice.best for choice in chosen], np.intp))
         wanted = [with_repeats(candidates, hits), new_turns(entries.take(scoring.strong)), *preselected.asked_for]
-        if is_in.take(added := np.concatenate(wanted)).all():
+        if len(more := _united([entries, *wanted])) == len(entries):
             return Ranking(scoring, chosen, entries)
-        is_in[added] = True
+        entries = more
     return None
