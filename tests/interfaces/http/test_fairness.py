@@ -1,17 +1,21 @@
 """Who runs when. Each test sets the limits so far apart that the machine's speed cannot matter."""
 
 import asyncio
+import string
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 from servers import eventually
 from serving import Service, service_limits, serving
 from support import AGENT, agent, open_store
 
-from memwarden.interfaces.http.cpu_gate import CpuGate, Job
+from memwarden.interfaces.http import cpu_gate
+from memwarden.interfaces.http.cpu_gate import CpuGate, Gathering, Job
 from memwarden.interfaces.http.heavy_calls import Demand, HeavyCalls
 from memwarden.model import pacing
 
@@ -179,6 +183,23 @@ def test_a_shared_commit_is_charged_to_the_call_whose_work_it_is(gate, store):
     eventually(lambda: len(database._lane("").jobs) == 3)
     queued.set()
     assert [call.result(60).seconds >= 0.3 for call in (first, *calls)] == [False, False, True, False]
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(("queued", "waits"), [("aaaaa", []), ("abc", [0.003]), (string.ascii_letters, [0.012])])
+def test_a_commit_waits_for_queued_callers_but_not_for_the_backlog_of_one(
+    gate, store, limit, monkeypatch, queued, waits
+):
+    limit(TURN_SECONDS=NEVER)
+    database, slept = store._runtime.storage.database, []
+    monkeypatch.setattr(database, "turnstile", Gathering(gate._gate, nullcontext()))
+    monkeypatch.setattr(cpu_gate, "time", SimpleNamespace(**vars(time) | {"sleep": slept.append}))
+    end_first = gate.hold("first", announce=lambda: None)
+    calls = [gate.start(caller, list) for caller in queued]
+    database.write(lambda connection: None)
+    end_first()
+    assert all(call.result(60) for call in calls)
+    assert set(slept) == set(waits)
 
 
 @pytest.mark.parametrize("costly", ["large", "slow", "slow over MCP"])

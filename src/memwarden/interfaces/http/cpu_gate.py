@@ -14,7 +14,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any, Generic, TypeVar
 
 from memwarden.interfaces.http import limits
@@ -163,7 +163,25 @@ class CpuGate:
                 self._turn = None if self._turn is job else self._turn
                 job = self._take()
 
+    def callers_about_to_start(self) -> int:
+        return min(len(self._queues), limits.WORKER_THREADS - self._running)
+
     def close(self) -> None:
         with self._lock:
             self._queues.clear()
         self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+class Gathering:
+    """A turnstile for SQLite that lets queued callers catch up and share the commit. Their work fills the wait."""
+
+    def __init__(self, gate: CpuGate, between_workers: AbstractContextManager[object]) -> None:
+        self._gate, self._between_workers = gate, between_workers
+
+    def __enter__(self) -> None:
+        if (callers := self._gate.callers_about_to_start()) > 1:  # one caller's backlog must not delay another
+            time.sleep(min(callers, limits.GATHERED_CALLERS) * limits.GATHER_SECONDS)
+        self._between_workers.__enter__()
+
+    def __exit__(self, *failure: Any) -> None:
+        self._between_workers.__exit__(*failure)

@@ -5,16 +5,16 @@ from __future__ import annotations
 import asyncio
 import functools
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 from fastapi import Depends, Request
 
 from memwarden.api.store import Store
 from memwarden.interfaces.http import code_flow, limits, oidc
-from memwarden.interfaces.http.cpu_gate import CpuGate, Job
+from memwarden.interfaces.http.cpu_gate import CpuGate, Gathering, Job
 from memwarden.interfaces.http.heavy_calls import Demand, HeavyCalls
 from memwarden.interfaces.http.rate_limit import RateLimiter
 from memwarden.model.errors import Unavailable
@@ -37,6 +37,14 @@ class Settings:
     workers: int = 1
 
 
+class Shared(NamedTuple):
+    """Between the workers of a service."""
+
+    rate_limiter: RateLimiter
+    demand: Demand
+    turnstile: AbstractContextManager[object]
+
+
 @dataclass(slots=True)
 class _Payer:
     token: str | None
@@ -52,23 +60,19 @@ class Service:
     is_draining = False
     reports_alerts = True  # of several workers, only one does
 
-    def __init__(
-        self,
-        store: Store,
-        settings: Settings | None = None,
-        rate_limiter: RateLimiter | None = None,
-        demand: Demand | None = None,
-    ) -> None:
-        """Workers share the last two. Only on SQLite does a heavy write in one hold up the calls of another."""
+    def __init__(self, store: Store, settings: Settings | None = None, shared: Shared | None = None) -> None:
         self.store = store
         self.runtime = store._runtime
         self.settings = settings or Settings()
         self._tokens = tokens.TokenCheck(self.runtime)
         self._provider = oidc.from_environment()
         self.code_flow = code_flow.from_environment(self._provider)
-        self._rate_limiter = rate_limiter or RateLimiter(self.settings.rate_limit)
-        on_postgres = self.runtime.storage.database.is_remote
-        self._cpu_gate = CpuGate(HeavyCalls(demand if demand and not on_postgres else Demand.of(1)))
+        shared = shared or Shared(RateLimiter(self.settings.rate_limit), Demand.of(1), nullcontext())
+        self._rate_limiter, database = shared.rate_limiter, self.runtime.storage.database
+        # Only on SQLite does a heavy write in one worker hold up the calls of another.
+        self._cpu_gate = CpuGate(HeavyCalls(Demand.of(1) if database.is_remote else shared.demand))
+        if not database.is_remote:
+            database.turnstile = Gathering(self._cpu_gate, shared.turnstile)
         self._large_calls = asyncio.Semaphore(limits.LARGE_CALLS)
         self._calls = 0
 

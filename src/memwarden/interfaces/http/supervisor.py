@@ -30,7 +30,7 @@ from memwarden.interfaces.http import limits, problems, server, shared_memory
 from memwarden.interfaces.http.heavy_calls import Demand
 from memwarden.interfaces.http.observing import WORKER_FAILURES
 from memwarden.interfaces.http.rate_limit import RateLimiter
-from memwarden.interfaces.http.service import Service, Settings
+from memwarden.interfaces.http.service import Service, Settings, Shared
 from memwarden.interfaces.http.worker import Pulse, WorkerServer
 from memwarden.interfaces.monitoring import logs, webhook
 from memwarden.model.errors import InvalidInput, MemwardenError, Unavailable
@@ -133,10 +133,9 @@ class Supervisor:
         meter.rows = shared_memory.SharedRows(self._sheets, number)
         try:
             with self._open_store() as store:
-                service = Service(store, self._settings, self._rate_limiter, self._demand._replace(worker=number))
+                shared = Shared(self._rate_limiter, self._demand._replace(worker=number), self._turnstile)
+                service = Service(store, self._settings, shared)
                 service.reports_alerts, service.runtime.shown = number == 0, self._hits
-                if not service.runtime.storage.database.is_remote:
-                    service.runtime.storage.database.turnstile = self._turnstile
                 worker = WorkerServer(service, channel, pulse)
                 worker.take_over_process()
                 if not self._signals:
