@@ -60,10 +60,10 @@ class Gate:
         assert queued.wait(60)
         return future
 
-    def hold(self, caller, announce=pacing.before_waiting):
-        """Begins a light call, and returns a function that ends it."""
+    def hold(self, caller, announce=pacing.before_waiting, is_heavy=False):
+        """Begins a call, and returns a function that ends it."""
         began, released = threading.Event(), threading.Event()
-        future = self.start(caller, lambda: (announce(), began.set(), released.wait(60)))
+        future = self.start(caller, lambda: (announce(), began.set(), released.wait(60)), is_heavy)
         assert began.wait(60)
         return lambda: (released.set(), future.result(60))
 
@@ -148,6 +148,17 @@ def test_light_calls_cannot_starve_a_heavy_one(gate, limit):
     assert gate.start("heavy", heavy_work, is_heavy=True).result(60)
     assert time.monotonic() - began >= 0.024 / service_limits.HEAVY_SHARE  # a slow machine only adds to it
     end_light()
+
+
+def test_workers_divide_the_share_of_heavy_calls(limit):
+    limit(LIGHT_CALL_SECONDS=NEVER)
+    with Gate(demand := Demand.of(2)) as gate, Gate(demand._replace(worker=1)) as other:
+        ends = [gate.hold("quiet"), *(other.hold(caller, is_heavy=True) for caller in "abc")]
+        began = time.monotonic()
+        assert gate.start("heavy", heavy_work, is_heavy=True).result(60)
+        assert time.monotonic() - began >= 4 * 0.024 / service_limits.HEAVY_SHARE
+        for end in ends:
+            end()
 
 
 def test_heavy_calls_compute_one_at_a_time_and_a_short_one_does_not_wait_for_a_long_one(gate, limit):

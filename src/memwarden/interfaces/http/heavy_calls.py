@@ -26,14 +26,15 @@ class Call(Protocol):
 
 
 class Demand(NamedTuple):
-    """Until when each worker expects light calls, in memory that workers share once they are forked."""
+    """Numbers of each worker, in memory that workers share once they are forked."""
 
-    until: memoryview[float]
+    until: memoryview[float]  # when it stops expecting light calls
+    heavy_callers: memoryview[int]
     worker: int = 0  # which of them is this one
 
     @classmethod
     def of(cls, workers: int) -> Demand:
-        return cls(memoryview(mmap.mmap(-1, 8 * workers)).cast("d"))
+        return cls(memoryview(mmap.mmap(-1, 8 * workers)).cast("d"), memoryview(mmap.mmap(-1, 8 * workers)).cast("q"))
 
 
 @dataclass(slots=True)
@@ -44,7 +45,8 @@ class _Account:
 
 class HeavyCalls:
     def __init__(self, demand: Demand) -> None:
-        self._wanted_until, self._worker = demand
+        self._wanted_until, self._heavy_callers, self._worker = demand
+        self._heavy_callers[self._worker] = 0  # it may replace a worker that was killed
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
         self._light_calls = 0
@@ -71,6 +73,7 @@ class HeavyCalls:
         with self._lock:
             if is_heavy:
                 self._pay(call, unpaid_seconds).calls -= 1
+                self._count_callers()
                 self._release(call)
             else:
                 self._lingers_until = time.monotonic() + limits.LINGER_SECONDS
@@ -85,10 +88,14 @@ class HeavyCalls:
         now = time.monotonic()
         self._accounts = {who: own for who, own in self._accounts.items() if own.calls or own.rests_until > now}
         self._accounts.setdefault(call.caller, _Account()).calls += 1
+        self._count_callers()
         meter.count(HEAVY_CALLS)
 
+    def _count_callers(self) -> None:
+        self._heavy_callers[self._worker] = sum(account.calls > 0 for account in self._accounts.values())
+
     def _pay(self, call: Call, seconds: float) -> _Account:
-        account, callers = self._accounts[call.caller], sum(own.calls > 0 for own in self._accounts.values())
+        account, callers = self._accounts[call.caller], sum(self._heavy_callers)
         account.rests_until = max(account.rests_until, time.monotonic()) + seconds * (callers / limits.HEAVY_SHARE - 1)
         return account
 
