@@ -129,7 +129,8 @@ def as_one_scope(folder: Path, count: int) -> None:
     with Store.open(folder, embedder=embedder) as store:
         memory = store.memory(AGENT)
         clock, processor = timed(memory.recall, first, subject=ANY)
-        print(f"  first recall of all        {clock / 1000:8.1f} s    processor {processor / 1000:.1f}", flush=True)
+        each = f"{1000 * clock / count:.1f} µs an entry; processor {1000 * processor / count:.1f}"
+        print(f"  first recall of all        {clock / 1000:8.1f} s    {each}", flush=True)
         report("recall of all, median", [timed(memory.recall, query, subject=ANY) for query in queries[: 2 * QUERIES]])
         times = []
         for query, row in zip(queries[-QUERIES:], rows(QUERIES, "s0"), strict=True):
