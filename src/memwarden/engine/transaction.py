@@ -6,6 +6,7 @@ and the time that every decision in it uses, and it is the only way to record an
 
 from __future__ import annotations
 
+import copy
 import threading
 import time
 import traceback
@@ -207,7 +208,7 @@ class Call:
         if db is None:
             return None
         try:
-            tx = self.enter(db)
+            tx = copy.copy(self).enter(db)  # what is cached for the call must not come from a guess
             return prepare(replace(tx, db=db.on(QueryList())) if finding_nothing else tx)
         except (NotRemembered, MemwardenError):
             return None

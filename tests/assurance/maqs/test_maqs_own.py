@@ -314,7 +314,7 @@ PLANTED = [
     ("echo", (echoes, "repeated_hit", lambda *arguments: None)),
     ("sharing", without(Memory, "remember", "scope")),
     ("misjudged", (Review, "approve", lambda self, id, trust: None)),
-    ("clock", (StoreClock, "handle_rollback", lambda clock: setattr(clock, "seen", clock.reading()))),
+    ("clock", (StoreClock, "handle_rollback", lambda clock, **how: setattr(clock, "seen", clock.reading()))),
     ("self_report", changed(Recall, "diagnose", lambda said: said | {"interferes": []})),
     ("quotas", (quotas, "charge", lambda *arguments: None)),
     ("archive", (Review, "unarchive", lambda self, id: self.read_archived(id))),

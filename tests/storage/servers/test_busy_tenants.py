@@ -132,7 +132,7 @@ def test_a_clock_that_went_back_waits_for_a_busy_tenant_while_other_calls_go_on(
     clock.advance(minutes=5)
     heartbeat(store)
     with stalled(project, "remember", "acme"):
-        clock.advance(minutes=-5)
+        clock.advance(minutes=-5, seconds=-10)  # and so behind the other process, which has the real time
         following = pool.submit(heartbeat, store)
         eventually(store._runtime.time._lock.locked)
         pool.submit(store.memory(GLOBEX).remember, "Coffee.", subject="omar").result(PATIENCE)

@@ -73,7 +73,7 @@ def store(call: Call, plan_all: Callable[[Planner], list[Planned]], as_given: Se
         return unprepared(tx, plans) or writer.write_plans(tx, plans, prepared)
 
     outcome: list[Written] | dict[int, _Wanted] | None = _without_preflight(call, as_given, screener)
-    if not outcome and len(as_given) == 1 and not call.runtime.embedder.is_hosted:
+    if not outcome and _may_guess(call, as_given):
         outcome = call.guess(lambda tx: unprepared(tx, planned(tx)), finding_nothing=True)
     if not outcome:
         with call.read(ahead=preload) as tx:
@@ -86,6 +86,11 @@ def store(call: Call, plan_all: Callable[[Planner], list[Planned]], as_given: Se
         outcome = call.write(commit, ahead=preload)
     call.runtime.cache.note_written(call.tenant, {written.entry.subject for written in outcome})
     return outcome
+
+
+def _may_guess(call: Call, drafts: Sequence[Draft]) -> bool:
+    """A guess finds nothing stored, so a retry is embedded for nothing. That must be cheap, and stay on this host."""
+    return len(drafts) == 1 and not call.runtime.embedder.is_hosted and not echoes.is_possible(call, drafts[0].text)
 
 
 def _create_tenant(call: Call) -> None:

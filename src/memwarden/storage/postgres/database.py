@@ -108,7 +108,7 @@ class Postgres(Database):
             if self.namespaced:
                 schemas.admit_dumps(session)
         if not server.has_sessions:
-            log.warning("%s", _NO_LEADER, extra={"alert": "no_direct_connection"})
+            log.warning("%s", _NO_LEADER)
         elif server.is_pooled:
             try:  # at once, so that a wrong address shows, and a restore sees this process
                 self._leader = server.connect(server.client_name)
