@@ -17,6 +17,7 @@ from support import AGENT, agent, open_store
 from memwarden.interfaces.http import cpu_gate
 from memwarden.interfaces.http.cpu_gate import CpuGate, Gathering, Job
 from memwarden.interfaces.http.heavy_calls import Demand, HeavyCalls
+from memwarden.interfaces.http.service import token_in
 from memwarden.model import pacing
 
 NEVER = 600  # seconds
@@ -253,6 +254,33 @@ def test_large_calls_wait_outside_and_leave_the_threads_to_others(store):
 
     asyncio.run(calls())
     service.close()
+
+
+def test_a_large_call_does_not_wait_for_the_backlog_of_another_token(store):
+    service, may_end, order = Service(store), threading.Semaphore(0), []
+
+    def large(token):
+        order.append(token)
+        pacing.before_waiting()
+        may_end.acquire(timeout=60)
+
+    async def call(token):
+        token_in(f"Bearer {token}")
+        await service.run(large, token, body_bytes=2**20)
+
+    async def calls():
+        every = asyncio.gather(*map(call, ["greedy"] * 40 + ["quiet"]))
+        for begun in range(service_limits.LARGE_CALLS, 41):
+            await asyncio.to_thread(eventually, lambda begun=begun: len(order) == begun)
+            may_end.release()
+            if "quiet" in order:
+                break
+        may_end.release(41)
+        await every
+
+    asyncio.run(calls())
+    service.close()
+    assert order.index("quiet") == service_limits.LARGE_CALLS
 
 
 @pytest.mark.parametrize("heavy", ["a large write", "a first load"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -74,6 +75,7 @@ class Service:
         if not database.is_remote:
             database.turnstile = Gathering(self._cpu_gate, shared.turnstile)
         self._large_calls = asyncio.Semaphore(limits.LARGE_CALLS)
+        self._large_calls_of = weakref.WeakValueDictionary[str | None, asyncio.Semaphore]()
         self._calls = 0
 
     def authenticate(self, token: str | None) -> Principal:
@@ -142,7 +144,9 @@ class Service:
         try:
             if not is_large:
                 return await job.start()
-            async with self._large_calls:
+            # A token's backlog waits in a queue of its own, or it would stand before every other token's large call.
+            own = self._large_calls_of.setdefault(payer.token, asyncio.Semaphore(limits.LARGE_CALLS))
+            async with own, self._large_calls:
                 return await job.start()
         finally:
             self._calls -= 1
