@@ -226,14 +226,15 @@ class Relay:
     def _requests(self, client, server):
         """A client waits after a Sync or a simple query. Its first message has no type."""
         with suppress(OSError), client, client.makefile("rb") as messages:
-            head, sent = messages.read(4), bytearray()
+            head, sent, passed_on = messages.read(4), bytearray(), 0
             while len(head) >= 4:
-                sent += (message := head + messages.read(int.from_bytes(head[-4:]) - 4))
-                if head[:1] in b"SQ":
+                sent += head + messages.read(int.from_bytes(head[-4:]) - 4)
+                if waits := head[:1] in b"SQ":
                     self.trips.append(bytes(sent))
-                    sent.clear()
                     time.sleep(self.latency)
-                server.sendall(message)
+                if head[:1] not in b"PBDEH":  # a pipeline's messages arrive together, as over a network
+                    server.sendall(sent[passed_on:])
+                    sent, passed_on = (bytearray(), 0) if waits else (sent, len(sent))
                 head = messages.read(5)
         with suppress(OSError):
             server.shutdown(socket.SHUT_RDWR)
