@@ -256,21 +256,17 @@ def _answer(
     found, count_tokens = snapshot.found, call.runtime.count_tokens
     assembled = assemble(snapshot, request, query, count_tokens) if snapshot.is_opened else None
     names = [(Name.PRINCIPAL, call.principal.id), (Name.SUBJECT, snapshot.subject), (Name.REF, call.ref)]
-
-    def preload_names(db: TenantDb) -> None:
-        if db.connection.is_remote:
-            named = [(kind, name) for kind, name in names if isinstance(name, str)]
-            db.keyring.preload(named, (), events.period_of(snapshot.now))
+    period = events.period_of(snapshot.now)
 
     def read_ahead(db: TenantDb) -> None:
-        preload_names(db)
+        db.keyring.preload(names, (), period)
         if not assembled:
             preload.with_parents(db, snapshot.ranked_ids())
             _is_ranking_current(db, snapshot)
 
     def commit(tx: Transaction) -> tuple[str, Answer, list[str]] | None:
         _, rule = tx.authorise_reading(request.subject)
-        preload_names(tx.db)
+        tx.db.keyring.preload(names, (), period)
         if (tx.policy.trial_id, tx.principal) != (snapshot.policy.trial_id, snapshot.principal):
             return None
         if assembled:

@@ -111,7 +111,7 @@ def _preloader(call: Call, drafts: Sequence[Draft]) -> Callable[[TenantDb], None
         subject = draft.subject or principal.subject or SHARED
         names += (Name.SUBJECT, subject), (Name.SOURCE, draft.source), (Name.CONVERSATION, draft.conversation)
         keys += [key] if (key := write_key(principal, subject, draft)) else []
-    named = [(kind, name) for kind, name in dict.fromkeys(names) if isinstance(name, str)]
+    named = dict.fromkeys(names)
 
     def preload(db: TenantDb) -> None:
         if isinstance(db.connection, QueryList) and any(draft.source for draft in drafts):

@@ -355,12 +355,9 @@ def _scanned(
 
 def has_more_than(db: TenantDb, subject: Subject, count: int) -> bool:
     """Would `scan` find more entries than that?"""
-    source, arguments = "entries WHERE tenant = ?", list[object]((db.tenant,))
-    if subject is not ANY:
-        source = "entries INDEXED BY entries_by_subject WHERE tenant = ? AND subject = ?"
-        arguments.append(db.keyring.find(Name.SUBJECT, subject) if isinstance(subject, str) else SHARED_TOKEN)
-    sql = f"SELECT seq FROM {source} ORDER BY seq LIMIT 1 OFFSET ?"
-    return db.connection.execute(sql, (*arguments, count)).fetchone() is not None
+    where, arguments, index = _scanned(db, subject, 0, 1, None)
+    sql = f"SELECT e.seq FROM entries e {index and f'INDEXED BY {index}'} WHERE e.tenant = ? AND {where} OFFSET ?"
+    return db.connection.execute(sql, (db.tenant, *arguments, count)).fetchone() is not None
 
 
 def pages(db: TenantDb, part: str) -> Iterator[list[EncryptedEntry]]:

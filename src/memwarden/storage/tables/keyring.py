@@ -200,12 +200,18 @@ class Keyring:
             with suppress(IntegrityError):  # raised again for the entry that needs it
                 self._open_name(*row)
 
-    def preload(self, names: Iterable[tuple[Name, str]], keys: Iterable[WriteKey], period: int) -> list[str]:
-        """One round trip for names, their detail keys, and idempotency keys. It returns the ids bound to those."""
+    def preload(self, names: Iterable[tuple[Name, object]], keys: Iterable[WriteKey], period: int) -> list[str]:
+        """One round trip for names, their detail keys, and idempotency keys. It returns the ids bound to those.
+
+        A name that is no string, such as None or SHARED, has no pseudonym and is passed over.
+        """
+        if not self._connection.is_remote:
+            return []
         cached, lookups = self._keys, self._keys.lookups
         wanted = {
             lookup.tag((kind, name))[:21]: (kind, name)
             for kind, name in names
+            if isinstance(name, str)
             if (token := cached.tokens.get((kind, name))) is None
             or (kind is Name.SUBJECT and (token, period) not in cached.detail_keys)
             for lookup in lookups
